@@ -1,0 +1,11 @@
+# A proposed loop closure. The id must be unique.
+string id
+Keyframe query
+Keyframe reference
+float64 score
+# From 1, among the candidates of one query.
+uint32 rank 1
+
+# True if the keyframes before and after the query are proposed too, so the gate may wait for one to agree.
+bool on_route
+Evidence[<=1] evidence

@@ -1,0 +1,8 @@
+# What the retrieval node did with one frame.
+builtin_interfaces/Time stamp
+# Empty if the frame did not become a keyframe.
+string run
+uint64 keyframe_id
+string[] candidate_ids
+# Why the frame could not be used, if so.
+string problem

@@ -1,0 +1,12 @@
+string candidate_id
+string query_run
+uint64 query_id
+builtin_interfaces/Time query_stamp
+string reference_run
+uint64 reference_id
+builtin_interfaces/Time reference_stamp
+float64 confidence
+
+# The pose of the query's base frame in the reference's base frame. Empty without depth.
+# The covariance is translation first, along the axes of the query's base frame.
+geometry_msgs/PoseWithCovariance[<=1] query_in_reference

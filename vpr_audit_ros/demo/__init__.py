@@ -1,0 +1,1 @@
+"""A simulated building, and a bag of a robot driving round it."""

@@ -1,0 +1,99 @@
+"""What becomes of an accepted closure: forwarded, blocked, or held until another agrees."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from vpr_audit_ros.gate.consistency import Blocked, Consistency, Link
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.values import SECOND, Closure, GateEvent, GateState, KeyframeRef
+
+_QUERY_GAP, _REFERENCE_GAP = 2, 5
+"""Two closures are neighbours if their ends are at most this many keyframes apart."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Accepted:
+    closure: Closure
+    link: Link | None
+    doubtful: bool
+
+
+class Admission:
+    """Depends only on the order of its calls and on capture time, so live and offline runs agree."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._hold_time = settings.hold_time * SECOND
+        self.consistency = Consistency(settings) if settings.use_odom else None
+        self.held: list[_Accepted] = []
+        self._forwarded: deque[_Accepted] = deque(maxlen=8)
+
+    def advance(self, now: KeyframeRef) -> list[GateEvent]:
+        """Move capture time on to a query's."""
+
+        def is_old(accepted: _Accepted) -> bool:
+            query = accepted.closure.query
+            return query.run != now.run or now.stamp - query.stamp > self._hold_time
+
+        while self._forwarded and is_old(self._forwarded[0]):
+            self._forwarded.popleft()
+        return self.expire([accepted for accepted in self.held if is_old(accepted)])
+
+    def expire(self, which: list[_Accepted]) -> list[GateEvent]:
+        events = [
+            GateEvent(each.closure.candidate_id, GateState.EXPIRED, "no other closure agreed in time") for each in which
+        ]
+        self.held = [accepted for accepted in self.held if accepted not in which]
+        return events
+
+    def admit(self, closure: Closure, doubtful: bool) -> list[GateEvent]:
+        """Raises Blocked if the closure fails a check by itself."""
+        link = self.consistency and self.consistency.place(closure)
+        new = _Accepted(closure, link, doubtful)
+        why_wait = self._test(new) or ("the judge is not sure enough" if doubtful else "")
+        partners = [held for held in self.held if self._agree(held, new)]
+        if why_wait and not partners and not any(self._agree(other, new) for other in reversed(self._forwarded)):
+            self.held.append(new)
+            return [GateEvent(closure.candidate_id, GateState.HELD, f"{why_wait}; waiting for another to agree")]
+        events = []
+        for partner in partners:
+            if partner in self.held:
+                self.held.remove(partner)
+                events += self._forward(partner, f"accepted, and {closure.candidate_id} agrees", retest=True)
+        reason = "accepted, and another closure agrees" if why_wait else "accepted"
+        return events + self._forward(new, reason, retest=bool(partners))
+
+    def _test(self, accepted: _Accepted) -> str:
+        return self.consistency.test(accepted.link) if self.consistency and accepted.link else ""
+
+    def _agree(self, earlier: _Accepted, new: _Accepted) -> bool:
+        a, b = earlier.closure, new.closure
+        if a.query == b.query:
+            return False
+        neighbours = _near(a.query, b.query, _QUERY_GAP) and _near(a.reference, b.reference, _REFERENCE_GAP)
+        if not (self.consistency and earlier.link and new.link):
+            return neighbours
+        if not neighbours and not (a.pose and b.pose) and (earlier.doubtful or new.doubtful):
+            return False  # a cycle with no poses in it is too loose to vouch for a doubtful accept
+        cycle = self.consistency.agree(earlier.link, new.link)
+        return neighbours if cycle is None else cycle
+
+    def _forward(self, accepted: _Accepted, reason: str, retest: bool) -> list[GateEvent]:
+        closure = accepted.closure
+        try:
+            if retest:  # the map has changed, and agreement never overrides odometry
+                self._test(accepted)
+        except Blocked as why:
+            return [GateEvent(closure.candidate_id, GateState.BLOCKED, str(why))]
+        if self.consistency and accepted.link:
+            self.consistency.add(accepted.link)
+        self._forwarded.append(accepted)
+        siblings = [held.closure.candidate_id for held in self.held if held.closure.query == closure.query]
+        self.held = [held for held in self.held if held.closure.query != closure.query]
+        return [
+            GateEvent(closure.candidate_id, GateState.FORWARDED, reason, closure),
+            *(GateEvent(name, GateState.BLOCKED, "its query has a closure already") for name in siblings),
+        ]
+
+
+def _near(a: KeyframeRef, b: KeyframeRef, gap: int) -> bool:
+    return a.run == b.run and abs(a.id - b.id) <= gap

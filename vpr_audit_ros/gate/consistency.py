@@ -1,0 +1,78 @@
+"""Testing a closure against the trajectory's uncertainty and the closures before it."""
+
+import math
+from dataclasses import dataclass
+
+from scipy.special import chdtri
+
+from vpr_audit_ros.gate.odometry import Fix, OdometryLog
+from vpr_audit_ros.gate.pose_graph import PoseGraph
+from vpr_audit_ros.gate.uncertain import UncertainPose, isotropic
+from vpr_audit_ros.poses import angle_of, distance_of
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.values import Closure
+
+_HARMLESS = isotropic(math.radians(2) ** 2, 0.1**2)
+"""A correction that is plausible under this and the closure's own noise does not move the map far."""
+
+
+class Blocked(Exception):
+    """A check that the user configured failed, or could not be made."""
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """A closure, placed on the odometry."""
+
+    query: Fix
+    reference: Fix | None
+    """None in an earlier run whose odometry is unknown."""
+    measured: UncertainPose
+    limit: float
+
+
+class Consistency:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.odometry = OdometryLog(settings, settings.map_path)
+        self._graph = PoseGraph(self.odometry)
+
+    def place(self, closure: Closure) -> Link:
+        query, reference = self.odometry.locate_query(closure.query), self.odometry.locate(closure.reference)
+        if query is None:
+            raise Blocked("odometry is stale: there is none at the query's stamp")
+        if reference is None and closure.reference.run == closure.query.run:
+            raise Blocked("there is no odometry at the reference's stamp")
+        limit = float(chdtri(6 if closure.pose else 3, 1 - self._settings.consistency_level))
+        return Link(query, reference, UncertainPose.of_closure(closure.pose, self._settings.place_sigma), limit)
+
+    def test(self, link: Link) -> str:
+        """Raises Blocked if odometry rules the closure out. Else says why it needs a second one, if it does."""
+        if link.reference is None or not self._graph.connected(link.reference, link.query):
+            return "no odometry links it to that earlier run"
+        predicted = self._graph.relative(link.reference, link.query)
+        correction = predicted.pose.between(link.measured.pose).matrix()
+        size = f"{distance_of(correction):.2f} m and {math.degrees(angle_of(correction)):.0f} degrees"
+        if not (surprise := predicted.surprise(link.measured)) <= link.limit:
+            raise Blocked(f"it contradicts odometry by {size} (chi-squared {surprise:.0f}, limit {link.limit:.0f})")
+        far = UncertainPose(predicted.pose, _HARMLESS).surprise(link.measured) > link.limit
+        return f"it would move the map by {size}" if far else ""
+
+    def agree(self, first: Link, second: Link) -> bool | None:
+        """Whether two closures and the odometry between their ends form a closed cycle. None if that is unknown."""
+        graph = self._graph
+        if first.reference is None or second.reference is None:
+            return None
+        if not (graph.connected(first.query, second.query) and graph.connected(first.reference, second.reference)):
+            return False
+        around = (
+            graph.relative(second.reference, first.reference)
+            @ first.measured
+            @ graph.relative(first.query, second.query)
+        )
+        return around.surprise(second.measured) <= second.limit
+
+    def add(self, link: Link) -> None:
+        if link.reference is not None:
+            self._graph.add_closure(link.reference, link.query, link.measured)
+            self._graph.settle()

@@ -1,0 +1,41 @@
+"""Poses with a covariance, in GTSAM's convention: rotation first, along the pose's own axes."""
+
+import math
+from dataclasses import dataclass
+
+import gtsam
+import numpy as np
+
+from vpr_audit_ros.values import RelativePose
+
+_ROTATION_FIRST = np.ix_([3, 4, 5, 0, 1, 2], [3, 4, 5, 0, 1, 2])
+
+
+def isotropic(rotation_variance: float, translation_variance: float) -> np.ndarray:
+    return np.diag(np.repeat([rotation_variance, translation_variance], 3))
+
+
+@dataclass(frozen=True, eq=False)
+class UncertainPose:
+    pose: gtsam.Pose3
+    covariance: np.ndarray
+
+    @classmethod
+    def of_closure(cls, measured: RelativePose | None, place_sigma: float) -> "UncertainPose":
+        """A closure with no pose says only "somewhere near here, facing any way"."""
+        if measured is None:
+            return cls(gtsam.Pose3(), isotropic(math.pi**2, place_sigma**2))
+        return cls(gtsam.Pose3(measured.reference_T_query), measured.covariance[_ROTATION_FIRST])
+
+    def __matmul__(self, other: "UncertainPose") -> "UncertainPose":
+        carry = other.pose.inverse().AdjointMap()
+        return UncertainPose(self.pose.compose(other.pose), carry @ self.covariance @ carry.T + other.covariance)
+
+    def inverse(self) -> "UncertainPose":
+        carry = self.pose.AdjointMap()
+        return UncertainPose(self.pose.inverse(), carry @ self.covariance @ carry.T)
+
+    def surprise(self, other: "UncertainPose") -> float:
+        """The squared Mahalanobis distance between two independent estimates of one pose."""
+        difference = gtsam.Pose3.Logmap(self.pose.between(other.pose))
+        return float(difference @ np.linalg.solve(self.covariance + other.covariance, difference))

@@ -1,0 +1,45 @@
+"""Remembering results on disk, so that long offline runs resume. The live nodes remember nothing."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import diskcache
+
+T = TypeVar("T")
+
+
+class Memo:
+    def __init__(self, folder: Path | None = None) -> None:
+        self._cache = None if folder is None else diskcache.Cache(folder, eviction_policy="none")
+
+    def get(self, key: tuple) -> Any:
+        return None if self._cache is None else self._cache.get(self._hash(key))
+
+    def put(self, key: tuple, value: Any) -> None:
+        if self._cache is not None:
+            self._cache.set(self._hash(key), value)
+
+    def __call__(self, key: tuple, compute: Callable[[], T]) -> T:
+        """The key must hold everything that the result depends on."""
+        value = self.get(key)
+        if value is None:
+            value = compute()
+            self.put(key, value)
+        return value
+
+    @staticmethod
+    def _hash(key: tuple) -> str:
+        return hashlib.sha256(f"{_CODE_VERSION}{key!r}".encode()).hexdigest()
+
+
+def _code_version() -> str:
+    """Results also depend on the code that decodes, describes and judges."""
+    root = Path(__file__).parent
+    patterns = ("images.py", "patches.py", "retrieval/*.py", "audit/*.py", "offline/baselines.py")
+    sources = (path.read_bytes() for pattern in patterns for path in sorted(root.glob(pattern)))
+    return hashlib.sha256(b"".join(sources)).hexdigest()
+
+
+_CODE_VERSION = _code_version()

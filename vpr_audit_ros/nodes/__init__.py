@@ -1,0 +1,1 @@
+"""Thin ROS wrappers: the only code that imports rclpy or a message package."""

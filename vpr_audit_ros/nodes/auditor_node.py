@@ -1,0 +1,116 @@
+"""Candidates in, decisions and verdicts out."""
+
+import threading
+import time
+
+from cachetools import FIFOCache
+from sensor_msgs.msg import Image
+from std_msgs.msg import String
+
+from vpr_audit_ros import msg
+from vpr_audit_ros.audit.auditor import Auditor
+from vpr_audit_ros.audit.drawing import draw_verdict
+from vpr_audit_ros.audit.judge import Judge, load_judge
+from vpr_audit_ros.audit.work_queue import WorkQueue
+from vpr_audit_ros.errors import JudgeUnavailable
+from vpr_audit_ros.nodes.base import ERROR, LATCHED, RELIABLE, WARN, AuditNode, spin
+from vpr_audit_ros.nodes.messages import header, rgb_message, verdict_message
+from vpr_audit_ros.values import Candidate, GateState, Outcome, Verdict
+from vpr_audit_ros.wire import read_candidate
+
+_RETRY_PERIOD = 3.0
+_DISCOVERY_TIME = 2.0
+_LEVELS = {Outcome.ERROR: ERROR, Outcome.TIMEOUT: ERROR, Outcome.DROPPED: WARN}
+
+
+class AuditorNode(AuditNode):
+    def __init__(self, judge: Judge | None = None) -> None:
+        super().__init__("auditor_node")
+        self.activity = "loading"
+        self._decisions = self.create_publisher(msg.Verdict, "decisions", RELIABLE)
+        self._verdicts = self.create_publisher(msg.Verdict, "verdicts", RELIABLE)
+        self._picture = self.create_publisher(Image, "audit_image", 1)
+        self._queue = WorkQueue(self.settings, self._publish_decision, self._publish_verdict)
+        self._lock = threading.Lock()
+        self._unsettled: FIFOCache[str, Verdict | None] = FIFOCache(4096)
+        """Candidates with no final gate event yet, and their decisions."""
+        self._seen: FIFOCache[str, bool] = FIFOCache(4096)
+        self._gate = ""
+        self._resend_at: float | None = None
+        self._latest: tuple[Candidate, Verdict] | None = None
+        self.create_subscription(msg.Candidate, "candidates", self._hear_candidate, RELIABLE)
+        self.create_subscription(msg.GateEvent, "gate_events", self._hear_event, RELIABLE)
+        self.create_subscription(String, "gate_started", self._hear_gate_start, LATCHED)
+        self.every(0.1, self._tick)
+        self.in_background(lambda: self._start(judge or load_judge(self.settings)))
+
+    def check(self) -> None:
+        self.counts["waiting"] = len(self._queue)
+        if self._queue.is_stuck():
+            self.report("hung", "the judge is still busy with a candidate that has timed out", ERROR)
+
+    def close(self) -> None:
+        self._queue.stop("the auditor is stopping")
+
+    def _start(self, judge: Judge) -> None:
+        self.activity = "testing the judge"
+        while self.activity != "ready":
+            try:
+                self._queue.start(Auditor(judge, self.settings))
+                self.activity = "ready"
+            except JudgeUnavailable as error:  # its server may still be starting
+                self.activity = "judge unavailable"
+                self.report("judge", str(error), ERROR)
+                time.sleep(_RETRY_PERIOD)
+        self.get_logger().info(f"the judge {judge.name} passed its self-test")
+
+    def _hear_candidate(self, message: msg.Candidate) -> None:
+        if message.id not in self._seen:
+            self._seen[message.id] = True
+            with self._lock:
+                self._unsettled[message.id] = None
+            self._queue.submit(read_candidate(message))
+
+    def _hear_event(self, event: msg.GateEvent) -> None:
+        self._queue.hear_gate(event.candidate_id, forwarded=event.state == GateState.FORWARDED)
+        if event.state != GateState.HELD:
+            with self._lock:
+                self._unsettled.pop(event.candidate_id, None)
+
+    def _hear_gate_start(self, message: String) -> None:
+        """A new gate hears the open decisions again, so that it can give those candidates their final event."""
+        if self._gate or self._unsettled:
+            self._resend_at = time.monotonic() + _DISCOVERY_TIME
+        self._gate = message.data
+
+    def _tick(self) -> None:
+        self._queue.expire()
+        if self._resend_at is not None and time.monotonic() > self._resend_at:
+            self._resend_at = None
+            with self._lock:
+                decided = [verdict for verdict in self._unsettled.values() if verdict is not None]
+            for verdict in decided:
+                self._decisions.publish(verdict_message(verdict))
+        latest, self._latest = self._latest, None
+        if latest is not None and self._picture.get_subscription_count():
+            self._picture.publish(
+                rgb_message(draw_verdict(*latest), header(latest[1].query.stamp, latest[0].query.frame_id))
+            )
+
+    def _publish_decision(self, verdict: Verdict) -> None:
+        with self._lock:
+            if verdict.candidate_id in self._unsettled:
+                self._unsettled[verdict.candidate_id] = verdict
+        self._decisions.publish(verdict_message(verdict))
+        self.counts[verdict.outcome.name.lower()] += 1
+        if verdict.outcome in _LEVELS:
+            self.report(verdict.outcome.name, f"{verdict.outcome.name}: {verdict.reasoning}", _LEVELS[verdict.outcome])
+
+    def _publish_verdict(self, verdict: Verdict, candidate: Candidate) -> None:
+        self._verdicts.publish(verdict_message(verdict))
+        if verdict.outcome != Outcome.SKIPPED:
+            self._latest = candidate, verdict
+
+
+def main() -> int:
+    spin(AuditorNode)

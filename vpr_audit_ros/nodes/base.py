@@ -1,0 +1,130 @@
+"""What all the nodes share: settings as parameters, diagnostics, and a clean way to start and stop."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
+from rclpy.clock import Clock, ClockType
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.signals import SignalHandlerOptions
+
+from vpr_audit_ros.errors import REFUSED, AuditError
+from vpr_audit_ros.settings import Settings
+
+RELIABLE = QoSProfile(depth=256)
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+CLOSURES = QoSProfile(depth=5000, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+"""A late optimizer gets the earlier closures. Fast DDS keeps no more than this many by default."""
+OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
+_ROS_PARAMETERS = ("use_sim_time", "start_type_description_service", "qos_overrides.")
+_PROBLEM_LIFETIME = 5.0
+
+
+class AuditNode(Node):
+    def __init__(self, name: str, own_parameters: tuple[str, ...] = (), **options: Any) -> None:
+        super().__init__(name, **options)
+        given = {key: parameter.value for key, parameter in self._parameter_overrides.items()}
+        self.own = {key: str(given.get(key, "")) for key in own_parameters}
+        self.settings = Settings.parse(
+            {k: v for k, v in given.items() if k not in self.own and not k.startswith(_ROS_PARAMETERS)}
+        )
+        for key, schema in Settings.model_json_schema()["properties"].items():
+            self.declare_parameter(key, getattr(self.settings, key), _describe(schema), ignore_override=True)
+        self.counts: Counter[str] = Counter()
+        self.activity = "ready"
+        self.failure: BaseException | None = None
+        self._problems: dict[str, tuple[bytes, str, float]] = {}
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self.every(1.0, self._publish_diagnostics)
+
+    def every(self, seconds: float, callback: Callable[[], None]) -> None:
+        """On the steady clock, which runs while simulated time does not."""
+        self.create_timer(seconds, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+    def in_background(self, work: Callable[[], None]) -> None:
+        """An error there ends the node."""
+
+        def guarded() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self.failure = error
+
+        threading.Thread(target=guarded, daemon=True).start()
+
+    def report(self, kind: str, message: str, level: bytes = WARN) -> None:
+        """Show a problem in the diagnostics until it has not recurred for a while. It is logged when it begins."""
+        now = time.monotonic()
+        if kind not in self._problems or now - self._problems[kind][2] > _PROBLEM_LIFETIME:
+            self.get_logger().warning(message)
+        self._problems[kind] = level, message, now
+
+    def check(self) -> None:
+        """Called before each diagnostic, to report lasting problems."""
+
+    def close(self) -> None:
+        """Called once before the process ends, while publishing still works."""
+
+    def _publish_diagnostics(self) -> None:
+        self.check()
+        current = [
+            problem for problem in list(self._problems.values()) if time.monotonic() - problem[2] <= _PROBLEM_LIFETIME
+        ]
+        status = DiagnosticStatus(
+            level=max((level for level, _, _ in current), default=OK if self.activity == "ready" else WARN),
+            name=self.get_fully_qualified_name(),
+            hardware_id="none",
+            message="; ".join(message for _, message, _ in current) or self.activity,
+            values=[
+                KeyValue(key=key, value=str(value)) for key, value in {"state": self.activity, **self.counts}.items()
+            ],
+        )
+        array = DiagnosticArray(status=[status])
+        array.header.stamp = self.get_clock().now().to_msg()
+        self._diagnostics.publish(array)
+
+
+def _describe(schema: dict[str, Any]) -> ParameterDescriptor:
+    descriptor = ParameterDescriptor(description=schema["description"], read_only=True)
+    low, high = (schema.get(name, schema.get(f"exclusive{name.title()}")) for name in ("minimum", "maximum"))
+    if schema["type"] == "integer":
+        descriptor.integer_range = [IntegerRange(from_value=low, to_value=high, step=1)]
+    elif schema["type"] == "number":
+        descriptor.floating_point_range = [FloatingPointRange(from_value=float(low), to_value=float(high))]
+    descriptor.additional_constraints = ", ".join(schema.get("enum", ()))
+    return descriptor
+
+
+def spin(make_node: Callable[[], AuditNode]) -> NoReturn:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    status = 0
+    try:
+        node = make_node()
+        executor = SingleThreadedExecutor()
+        executor.add_node(node)
+        while not stop.is_set() and node.failure is None:
+            executor.spin_once(0.1)
+        node.close()
+        time.sleep(0.2)  # for the last messages to leave
+        node.destroy_node()
+        if node.failure is not None and not stop.is_set():
+            raise node.failure
+    except AuditError as error:
+        print(f"error: {error}", file=sys.stderr)
+        status = REFUSED
+    rclpy.shutdown()
+    sys.stdout.flush()
+    os._exit(status)  # a worker may be deep in a model, and cannot be joined

@@ -1,0 +1,88 @@
+"""The camera's topics, joined into frames."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import Any
+
+from geometry_msgs.msg import TransformStamped
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+
+from vpr_audit_ros.nodes.base import LATCHED, AuditNode
+from vpr_audit_ros.nodes.inputs import Input
+from vpr_audit_ros.poses import StaticFrames
+from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
+from vpr_audit_ros.values import Camera, Frame
+from vpr_audit_ros.wire import read_camera, read_image, read_pose, read_stamp
+
+_DEPTH_PATIENCE = 5.0
+
+
+class CameraInput:
+    def __init__(self, node: AuditNode, on_frame: Callable[[Frame], None]) -> None:
+        self._node, self._on_frame = node, on_frame
+        self._pairing = DepthPairing(node.settings.use_depth)
+        self._tree = StaticFrames()
+        self._camera: Camera | None = None
+        self._last_image = time.monotonic()
+        self._inputs = [Input(node, "image", (Image, CompressedImage), self._hear_image, 5)]
+        if node.settings.use_depth:
+            self._inputs.append(Input(node, "depth", (Image, CompressedImage), self._hear_depth, 5))
+            self._info = Input(node, "camera_info", (CameraInfo,), self._hear_info, 5)
+            node.create_subscription(
+                TransformStamped, "camera_mounting", lambda link: self._hear_links([link]), LATCHED
+            )
+            self._listen_to_tf()
+            node.every(0.5, self._release)
+
+    def problems(self) -> list[str]:
+        uncalibrated = [self._info.silence()] if self._node.settings.use_depth and self._camera is None else []
+        return [problem for problem in [*(each.silence() for each in self._inputs), *uncalibrated] if problem]
+
+    def _listen_to_tf(self) -> None:
+        try:
+            from tf2_msgs.msg import TFMessage
+        except ImportError:  # the ROS wheels lack it; frames with no mounting are reported as they come
+            return
+        qos = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        self._node.create_subscription(
+            TFMessage, "/tf_static", lambda message: self._hear_links(message.transforms), qos
+        )
+
+    def _hear_links(self, links: list[TransformStamped]) -> None:
+        for link in links:
+            self._tree.add(link.header.frame_id, link.child_frame_id, read_pose(link.transform))
+
+    def _hear_info(self, message: CameraInfo) -> None:
+        self._camera = read_camera(message)
+
+    def _stamp(self, message: Any) -> int:
+        """A driver that leaves stamps at zero gets the time of arrival."""
+        return read_stamp(message.header.stamp) or self._node.get_clock().now().nanoseconds
+
+    def _hear_image(self, message: Any) -> None:
+        self._last_image = time.monotonic()
+        self._pairing.add_frame(Frame(self._stamp(message), read_image(message), message.header.frame_id))
+        self._release()
+
+    def _hear_depth(self, message: Any) -> None:
+        self._pairing.add_depth(self._stamp(message), read_image(message))
+        self._release()
+
+    def _release(self) -> None:
+        settings = self._node.settings
+        for frame in self._pairing.take(everything=time.monotonic() - self._last_image > _DEPTH_PATIENCE):
+            if settings.use_depth:
+                mounting = (
+                    settings.base_T_camera()
+                    if settings.camera_mounting
+                    else self._tree.lookup(settings.base_frame, frame.frame_id)
+                )
+                if mounting is None:
+                    self._node.report(
+                        "mounting",
+                        f"/tf_static does not link '{settings.base_frame}' to '{frame.frame_id}'; set base_frame or camera_mounting",
+                    )
+                frame = dataclasses.replace(frame, camera=self._camera, base_T_camera=mounting)
+            self._on_frame(frame)

@@ -1,0 +1,76 @@
+"""Candidates, decisions and odometry in; loop closures and gate events out."""
+
+import sqlite3
+import uuid
+
+from nav_msgs.msg import Odometry
+from std_msgs.msg import String
+from std_srvs.srv import Trigger
+
+from vpr_audit_ros import msg
+from vpr_audit_ros.gate.gate import Gate
+from vpr_audit_ros.nodes.base import CLOSURES, ERROR, LATCHED, RELIABLE, AuditNode, spin
+from vpr_audit_ros.nodes.inputs import Input
+from vpr_audit_ros.nodes.messages import closure_message, read_verdict
+from vpr_audit_ros.values import GateEvent, GateState
+from vpr_audit_ros.wire import read_candidate, read_odometry
+
+
+class GateNode(AuditNode):
+    def __init__(self) -> None:
+        super().__init__("gate_node")
+        self._gate = Gate(self.settings)
+        self._closures = self.create_publisher(msg.LoopClosure, "loop_closures", CLOSURES)
+        self._events = self.create_publisher(msg.GateEvent, "gate_events", RELIABLE)
+        self.create_subscription(msg.Candidate, "candidates", self._hear_candidate, RELIABLE)
+        self.create_subscription(msg.Verdict, "decisions", self._hear_decision, RELIABLE)
+        self._odometry = Input(self, "odom", (Odometry,), self._hear_odometry, 2000) if self.settings.use_odom else None
+        self.create_service(Trigger, "~/flush", self._flush)
+        self.create_publisher(String, "gate_started", LATCHED).publish(String(data=uuid.uuid4().hex))
+        self.every(0.05, lambda: self._publish(self._gate.step()))
+
+    def check(self) -> None:
+        self.counts["pending"] = len(self._gate)
+        if self._odometry and (silence := self._odometry.silence()):
+            self.report("odometry", f"{silence}, so closures are blocked", ERROR)
+        if self._gate.odometry is not None:
+            self.counts["odometry resets"] = self._gate.odometry.resets
+
+    def close(self) -> None:
+        self._publish(self._gate.flush())
+
+    def _flush(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+        self.close()
+        response.success = True
+        return response
+
+    def _hear_candidate(self, message: msg.Candidate) -> None:
+        if not self._gate.add_candidate(read_candidate(message)):
+            self.counts["repeated ids"] += 1
+            self.report("repeat", f"the candidate id '{message.id}' came twice, and the repeat is ignored")
+        self._publish(self._gate.step())
+
+    def _hear_decision(self, message: msg.Verdict) -> None:
+        self._gate.add_decision(read_verdict(message))
+        self._publish(self._gate.step())
+
+    def _hear_odometry(self, message: Odometry) -> None:
+        try:
+            self._gate.add_odometry(read_odometry(message))
+        except sqlite3.Error as error:
+            self.report("storage", f"odometry cannot be stored, so closures are blocked: {error}", ERROR)
+
+    def _publish(self, events: list[GateEvent]) -> None:
+        for event in events:
+            if event.closure is not None:
+                self._closures.publish(closure_message(event.closure))
+            self._events.publish(
+                msg.GateEvent(candidate_id=event.candidate_id, state=int(event.state), reason=event.reason)
+            )
+            self.counts[event.state.name.lower()] += 1
+            if event.state == GateState.NO_VERDICT:
+                self.report("auditor", "candidates are getting no decision from the auditor", ERROR)
+
+
+def main() -> int:
+    spin(GateNode)

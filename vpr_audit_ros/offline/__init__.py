@@ -1,0 +1,1 @@
+"""Bags, data sets, baselines, metrics and the report. Needs no ROS."""

@@ -1,0 +1,95 @@
+"""The trajectory that an optimizer would make of a run: from odometry alone, with every candidate, with the gate."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vpr_audit_ros.gate.odometry import Fix, OdometryLog
+from vpr_audit_ros.gate.pose_graph import PoseGraph, odometry_between
+from vpr_audit_ros.gate.uncertain import UncertainPose
+from vpr_audit_ros.offline.record import Record, Row
+from vpr_audit_ros.offline.trajectory_files import g2o_text, tum_text
+from vpr_audit_ros.offline.truth import Truth
+from vpr_audit_ros.values import KeyframeRef, OdometrySample
+
+_VARIANTS: dict[str, Callable[[Row], bool]] = {
+    "odometry": lambda row: False,
+    "ungated": lambda row: True,
+    "gated": lambda row: row.forwarded,
+    "true_only": lambda row: row.correct is True,
+}
+
+
+@dataclass
+class Maps:
+    positions: dict[str, np.ndarray]
+    """By variant, aligned to the truth if there is one."""
+    truth: np.ndarray | None
+    errors: dict[str, float]
+    files: dict[str, str]
+
+
+def align(estimate: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The rigid motion that best lays one set of positions on the other."""
+    left, _, right = np.linalg.svd((truth - truth.mean(0)).T @ (estimate - estimate.mean(0)))
+    rotation = left @ np.diag([1, 1, np.linalg.det(left @ right)]) @ right
+    return lambda positions: (positions - estimate.mean(0)) @ rotation.T + truth.mean(0)
+
+
+def trajectory_error(estimate: np.ndarray, truth: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.sum((align(estimate, truth)(estimate) - truth) ** 2, 1))))
+
+
+def build_maps(record: Record, samples: Sequence[OdometrySample], truth: Truth | None) -> Maps | None:
+    odometry = OdometryLog(record.settings)
+    for sample in samples:
+        odometry.add(sample)
+    fixes = {keyframe: fix for keyframe in record.keyframes if (fix := odometry.locate_query(keyframe))}
+    if len(fixes) < 3:
+        return None
+    stamps = [keyframe.stamp for keyframe in fixes]
+    true_poses = [truth.poses.get(record.name(keyframe)) if truth else None for keyframe in fixes]
+    known = [index for index, pose in enumerate(true_poses) if pose is not None]
+    known_poses = [pose for pose in true_poses if pose is not None]
+    maps = Maps({}, np.array(known_poses)[:, :3, 3] if len(known) >= 3 else None, {}, {})
+    if maps.truth is not None:
+        maps.files["trajectory_truth.tum"] = tum_text([stamps[index] for index in known], known_poses)
+
+    for name, is_used in _VARIANTS.items():
+        if name == "true_only" and truth is None:
+            continue
+        closures = [
+            (row.reference, row.query, UncertainPose.of_closure(row.pose, record.settings.place_sigma))
+            for row in record.rows.values()
+            if is_used(row) and row.query in fixes and row.reference in fixes
+        ]
+        graph = PoseGraph(odometry)
+        for fix in fixes.values():
+            graph.reach(fix)
+        for reference, query, measured in closures:
+            graph.add_closure(fixes[reference], fixes[query], measured)
+        poses = graph.optimized(list(fixes.values()))
+        positions = maps.positions[name] = np.array(poses)[:, :3, 3]
+        maps.files[f"trajectory_{name}.tum"] = tum_text(stamps, poses)
+        if maps.truth is not None:
+            maps.errors[name] = trajectory_error(positions[known], maps.truth)
+            maps.positions[name] = align(positions[known], maps.truth)(positions)
+        if name == "gated":
+            maps.files["pose_graph.g2o"] = _g2o(fixes, poses, closures)
+    return maps
+
+
+def _g2o(
+    fixes: dict[KeyframeRef, Fix],
+    poses: list[np.ndarray],
+    closures: list[tuple[KeyframeRef, KeyframeRef, UncertainPose]],
+) -> str:
+    keys = {keyframe: key for key, keyframe in enumerate(fixes)}
+    steps = [
+        (a, b, odometry_between(fixes[a], fixes[b]))
+        for a, b in itertools.pairwise(fixes)
+        if fixes[a].track == fixes[b].track
+    ]
+    return g2o_text(poses, ((keys[a], keys[b], edge.pose.matrix(), edge.covariance) for a, b, edge in steps + closures))

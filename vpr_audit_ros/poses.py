@@ -1,0 +1,63 @@
+"""Conversions between 4x4 poses and the forms in messages and files."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+
+def pose_from_numbers(numbers: Sequence[float] | np.ndarray) -> np.ndarray:
+    """From x y z qx qy qz qw. All NaN if they are no pose, as from odometry that is lost."""
+    values = np.array(numbers, dtype=float)
+    if not np.isfinite(values).all() or np.linalg.norm(values[3:]) < 0.5:
+        return np.full((4, 4), np.nan)
+    pose = np.eye(4)
+    pose[:3, :3] = Rotation.from_quat(values[3:]).as_matrix()
+    pose[:3, 3] = values[:3]
+    return pose
+
+
+def pose_to_numbers(pose: np.ndarray) -> list[float]:
+    return [*pose[:3, 3].tolist(), *Rotation.from_matrix(pose[:3, :3]).as_quat().tolist()]
+
+
+def between(world_T_a: np.ndarray, world_T_b: np.ndarray) -> np.ndarray:
+    return np.linalg.solve(world_T_a, world_T_b)
+
+
+def distance_of(pose: np.ndarray) -> float:
+    return float(np.linalg.norm(pose[:3, 3]))
+
+
+def angle_of(pose: np.ndarray) -> float:
+    return float(np.arccos(np.clip((np.trace(pose[:3, :3]) - 1) / 2, -1, 1)))
+
+
+def interpolate(start: np.ndarray, end: np.ndarray, fraction: float) -> np.ndarray:
+    step = between(start, end)
+    step[:3, :3] = Rotation.from_rotvec(Rotation.from_matrix(step[:3, :3]).as_rotvec() * fraction).as_matrix()
+    step[:3, 3] *= fraction
+    return start @ step
+
+
+class StaticFrames:
+    """The tree of /tf_static."""
+
+    def __init__(self) -> None:
+        self._parents: dict[str, tuple[str, np.ndarray]] = {}
+
+    def add(self, parent: str, child: str, parent_T_child: np.ndarray) -> None:
+        if np.isfinite(parent_T_child).all():
+            self._parents[child.lstrip("/")] = (parent.lstrip("/"), parent_T_child)
+
+    def lookup(self, base: str, target: str) -> np.ndarray | None:
+        (base_root, root_T_base), (target_root, root_T_target) = self._from_root(base), self._from_root(target)
+        return between(root_T_base, root_T_target) if base_root == target_root else None
+
+    def _from_root(self, frame: str) -> tuple[str, np.ndarray]:
+        frame, pose, visited = frame.lstrip("/"), np.eye(4), set()
+        while frame in self._parents and frame not in visited:
+            visited.add(frame)
+            frame, step = self._parents[frame]
+            pose = step @ pose
+        return frame, pose

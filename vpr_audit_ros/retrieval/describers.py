@@ -1,0 +1,63 @@
+"""From a keyframe's image to its features: a global descriptor, and patches for re-ranking."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+
+from vpr_audit_ros.images import Picture, decode_usable
+from vpr_audit_ros.memo import Memo
+from vpr_audit_ros.patches import PatchModel, unit_rows
+from vpr_audit_ros.retrieval.backbones import Backbone
+from vpr_audit_ros.settings import Settings
+
+DIMENSION = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    descriptor: np.ndarray
+    patches: np.ndarray | None = None
+
+
+@cache
+def _directions(width: int) -> torch.Tensor:
+    # RandomState's stream is frozen, which stored maps rely on.
+    return torch.from_numpy(np.random.RandomState(0).standard_normal((width, DIMENSION // 2)).astype(np.float32))
+
+
+def pool_patches(patches: np.ndarray) -> np.ndarray:
+    """The patches' extent along fixed random directions. It needs no vocabulary, so nothing is fitted to a site."""
+    projected = unit_rows(patches) @ _directions(patches.shape[1])
+    extent = torch.cat([projected.amax(0), -projected.amin(0)])
+    return torch.nn.functional.normalize(extent - extent.mean(), dim=0).numpy()
+
+
+class Describer:
+    def __init__(self, settings: Settings, memo: Memo) -> None:
+        self._memo = memo
+        self._keep_patches = settings.rerank
+        self._backbone = None if settings.describer == "dinov2" else Backbone(settings)
+        self._patch_model = PatchModel(settings) if settings.rerank or self._backbone is None else None
+        models = [part.checksum for part in (self._backbone, self._patch_model) if part is not None]
+        self._descriptor_model = (settings.describer, models[0])
+        self.name = f"{settings.describer}{' with patches' if settings.rerank else ''}, weights {'+'.join(models)}"
+        """Equal wherever the features are, so a map can move between machines."""
+
+    def describe(self, image: Picture) -> Features:
+        rgb = cache(lambda: decode_usable(image))
+
+        @cache
+        def patches() -> np.ndarray:
+            model = self._patch_model
+            assert model is not None
+            if not self._keep_patches:
+                return model.extract(rgb())
+            return self._memo(("patches", model.checksum, image.digest), lambda: model.extract(rgb()))
+
+        def descriptor() -> np.ndarray:
+            return (self._backbone.describe(rgb()) if self._backbone else pool_patches(patches())).astype(np.float16)
+
+        found = self._memo(("descriptor", self._descriptor_model, image.digest), descriptor)
+        return Features(found, patches() if self._keep_patches else None)

@@ -1,0 +1,73 @@
+"""Choosing which frames become keyframes."""
+
+import itertools
+import uuid
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from vpr_audit_ros.images import KEYFRAME_SIDE, decode_depth, decode_usable, encode_depth, keyframe_picture, shrink
+from vpr_audit_ros.values import SECOND, Frame, Keyframe, KeyframeRef
+
+_LATE = SECOND // 2
+"""A stamp less than this far back is a late frame, not a jump in time."""
+_CELL = 10
+
+
+def new_run_name() -> str:
+    return uuid.uuid4().hex[:12]
+
+
+def make_keyframe(frame: Frame, ref: KeyframeRef) -> Keyframe:
+    depth = None
+    if frame.depth is not None:
+        depth = encode_depth(shrink(decode_depth(frame.depth), KEYFRAME_SIDE, cv2.INTER_NEAREST))
+    return Keyframe(ref, keyframe_picture(frame.image), frame.frame_id, depth, frame.camera, frame.base_T_camera)
+
+
+class KeyframeSelector:
+    def __init__(self, interval: float, keep_still: bool = False, name_run: Callable[[], str] = new_run_name) -> None:
+        self._interval = 0.9 * interval * SECOND  # a camera at exactly that rate jitters round it
+        self._keep_still = keep_still
+        self._name_run = name_run
+        self.run = name_run()
+        self.repeats = 0
+        """Frames in a row whose stamp did not advance."""
+        self._ids = itertools.count()
+        self._latest_stamp: int | None = None
+        self._looked_at: int | None = None
+        self._last_cells: np.ndarray | None = None
+
+    def select(self, frame: Frame) -> Keyframe | None:
+        """None for a frame that adds nothing. Raises ImageError for one that cannot be used."""
+        if self._latest_stamp is not None and frame.stamp < self._latest_stamp - _LATE:
+            self.run, self._ids = self._name_run(), itertools.count()
+            self._latest_stamp = self._looked_at = self._last_cells = None
+        if self._latest_stamp is not None and frame.stamp <= self._latest_stamp:
+            self.repeats += 1
+            return None
+        self._latest_stamp, self.repeats = frame.stamp, 0
+        if self._looked_at is not None and frame.stamp - self._looked_at < self._interval:
+            return None
+        cells = _cells(decode_usable(frame.image))
+        self._looked_at = frame.stamp
+        if not self._keep_still and self._last_cells is not None and _stands_still(self._last_cells, cells):
+            return None
+        keyframe = make_keyframe(frame, KeyframeRef(self.run, next(self._ids), frame.stamp))
+        self._last_cells = cells
+        return keyframe
+
+
+def _cells(rgb: np.ndarray) -> np.ndarray:
+    grey = cv2.resize(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), (16 * _CELL, 12 * _CELL), interpolation=cv2.INTER_AREA)
+    cells = grey.reshape(12, _CELL, 16, _CELL).swapaxes(1, 2).reshape(-1, _CELL**2).astype(np.float32)
+    return cells - cells.mean(1, keepdims=True)
+
+
+def _stands_still(before: np.ndarray, now: np.ndarray) -> bool:
+    """Whether most textured cells are unchanged. Noise, exposure and a passer-by leave that true."""
+    contrast = np.sqrt(before.var(1) * now.var(1))
+    textured = contrast > min(4, contrast.max() / 2)
+    correlation = (before * now).mean(1)[textured] / contrast[textured]
+    return bool(textured.any() and (correlation > 0.95).mean() > 0.6)

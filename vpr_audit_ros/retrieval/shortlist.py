@@ -1,0 +1,44 @@
+"""A query's nearest keyframes, compared patch by patch, and each one's evidence against the others."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vpr_audit_ros.patches import PatchMatches
+from vpr_audit_ros.values import Evidence
+
+NEIGHBOURS = 3
+"""Keyframes at most this far apart along the route are one place."""
+
+
+def standardise(values: np.ndarray) -> np.ndarray:
+    return (values - np.median(values)) / (values.std() + 1e-6)
+
+
+def same_place_table(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Which keyframes are neighbours on the route, or revisits of each other's neighbours."""
+    names = np.stack([rows, places], 1)
+    return (np.abs(names[:, None, :, None] - names[None, :, None, :]) <= NEIGHBOURS).any((2, 3))
+
+
+@dataclass(frozen=True, eq=False)
+class Shortlist:
+    matches: PatchMatches
+    same_place: np.ndarray
+
+    def scores(self) -> np.ndarray:
+        count, similarity = self.matches.coherent.sum(1), self.matches.similarity.astype(np.float32).mean(1)
+        return (standardise(count) + standardise(similarity)) / 2
+
+    def evidence(self, entry: int, images_digest: str) -> Evidence:
+        """Sky, road and plain walls match everywhere. Only what no other place matches better counts for this one."""
+        similarity, coherent = self.matches.similarity.astype(np.float32), self.matches.coherent
+        rivals = ~self.same_place[entry]
+
+        def unique(one: int, others: np.ndarray) -> int:
+            return int((coherent[one] & (similarity[one] > similarity[others].max(0, initial=-1))).sum())
+
+        among_rivals = [(rival, rivals & ~self.same_place[rival]) for rival in np.flatnonzero(rivals)]
+        by_chance = [unique(rival, others) for rival, others in among_rivals if others.sum() >= 2]
+        chance = float(np.mean(by_chance)) if by_chance else 0.0
+        return Evidence(images_digest, int(coherent[entry].sum()), unique(entry, rivals), int(rivals.sum()), chance)

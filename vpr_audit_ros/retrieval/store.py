@@ -1,0 +1,109 @@
+"""Keyframes and their features on disk. A row number is a keyframe's position along the mapped route."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from vpr_audit_ros.database import open_database
+from vpr_audit_ros.images import Picture
+from vpr_audit_ros.patches import PATCHES
+from vpr_audit_ros.retrieval.describers import Features
+from vpr_audit_ros.values import Camera, Keyframe, KeyframeRef
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS keyframes (
+    row INTEGER PRIMARY KEY, run TEXT, id INTEGER, stamp INTEGER, place INTEGER, digest TEXT, descriptor BLOB);
+CREATE TABLE IF NOT EXISTS images (row INTEGER PRIMARY KEY, frame_id TEXT, geometry TEXT, image BLOB, depth BLOB);
+CREATE TABLE IF NOT EXISTS patches (row INTEGER PRIMARY KEY, patches BLOB);
+CREATE INDEX IF NOT EXISTS by_stamp ON keyframes (stamp);
+CREATE INDEX IF NOT EXISTS by_id ON keyframes (run, id);
+"""
+
+
+class KeyframeStore:
+    def __init__(self, map_path: str = "", describer: str = "none") -> None:
+        file = Path(map_path, "keyframes.sqlite") if map_path else None
+        self._db = open_database(file, _SCHEMA, {"format version": "1", "describer": describer})
+        self._count = self._db.execute("SELECT count(*) FROM keyframes").fetchone()[0]
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self, keyframe: Keyframe, features: Features | None = None, place: int | None = None) -> int:
+        """`place` is the row at which this place was first seen, if that is an earlier one."""
+        row, ref = self._count, keyframe.ref
+        geometry = {
+            "camera": keyframe.camera and dataclasses.astuple(keyframe.camera),
+            "base_T_camera": None if keyframe.base_T_camera is None else keyframe.base_T_camera.tolist(),
+        }
+        descriptor = features and features.descriptor.astype("<f2").tobytes()
+        with self._db:
+            self._db.execute(
+                "INSERT INTO keyframes VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (row, ref.run, ref.id, ref.stamp, row if place is None else place, keyframe.image.digest, descriptor),
+            )
+            self._db.execute(
+                "INSERT INTO images VALUES (?, ?, ?, ?, ?)",
+                (
+                    row,
+                    keyframe.frame_id,
+                    json.dumps(geometry),
+                    keyframe.image.data,
+                    keyframe.depth and keyframe.depth.data,
+                ),
+            )
+            if features is not None and features.patches is not None:
+                self._db.execute("INSERT INTO patches VALUES (?, ?)", (row, features.patches.tobytes()))
+        self._count += 1
+        return row
+
+    def keyframe(self, row: int) -> Keyframe:
+        frame_id, text, image, depth = self._one("frame_id, geometry, image, depth", "images", row)
+        geometry, camera = json.loads(text), None
+        if geometry["camera"]:
+            width, height, matrix, distortion, model = geometry["camera"]
+            camera = Camera(width, height, tuple(matrix), tuple(distortion), model)
+        mounting = None if geometry["base_T_camera"] is None else np.array(geometry["base_T_camera"])
+        return Keyframe(
+            self.ref(row), Picture(image, "jpeg"), frame_id, depth and Picture(depth, "png"), camera, mounting
+        )
+
+    def ref(self, row: int) -> KeyframeRef:
+        return KeyframeRef(*self._one("run, id, stamp", "keyframes", row))
+
+    def digest(self, row: int) -> str:
+        return self._one("digest", "keyframes", row)[0]
+
+    def place(self, row: int) -> int:
+        return self._one("place", "keyframes", row)[0]
+
+    def patches(self, row: int) -> np.ndarray:
+        return np.frombuffer(self._one("patches", "patches", row)[0], np.int8).reshape(PATCHES, -1)
+
+    def descriptor(self, row: int) -> np.ndarray:
+        return np.frombuffer(self._one("descriptor", "keyframes", row)[0], "<f2")
+
+    def descriptors(self) -> Iterator[np.ndarray]:
+        """All of them in row order, a block at a time."""
+        cursor = self._db.execute("SELECT descriptor FROM keyframes ORDER BY row")
+        while block := cursor.fetchmany(4096):
+            yield np.stack([np.frombuffer(blob, "<f2") for (blob,) in block])
+
+    def find_stamp(self, run: str, stamp: int, tolerance: int) -> int | None:
+        found = self._db.execute(
+            "SELECT row FROM keyframes INDEXED BY by_stamp WHERE stamp BETWEEN ? AND ? AND run = ? "
+            "ORDER BY abs(stamp - ?) LIMIT 1",
+            (stamp - tolerance, stamp + tolerance, run, stamp),
+        ).fetchone()
+        return found and found[0]
+
+    def find_id(self, run: str, keyframe_id: int) -> int | None:
+        return self._db.execute(
+            "SELECT max(row) FROM keyframes WHERE run = ? AND id = ?", (run, keyframe_id)
+        ).fetchone()[0]
+
+    def _one(self, columns: str, table: str, row: int) -> tuple:
+        return self._db.execute(f"SELECT {columns} FROM {table} WHERE row = ?", (int(row),)).fetchone()

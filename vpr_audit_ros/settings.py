@@ -1,0 +1,129 @@
+"""Every setting, defined once. ROS parameters, YAML keys and command-line options all come from here."""
+
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.poses import pose_from_numbers
+
+DescriberName = Literal["dinov2", "netvlad", "cosplace", "eigenplaces", "mixvpr", "salad", "megaloc"]
+
+
+def setting(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    # Retrieval
+    recognizer: Literal["builtin", "matches", "candidates"] = setting("builtin", "Who proposes the pairs")
+    describer: DescriberName = setting("dinov2", "The global descriptor")
+    describer_weights: str = setting("", "A local weights file for the describer, in place of its authors' download")
+    patch_model: str = setting("facebook/dinov2-small", "Hub name or folder of the DINOv2 model")
+    keyframe_interval: float = setting(0.2, "Least seconds between keyframes", ge=0, le=3600)
+    recent_keyframes: int = setting(30, "How many of the run's latest keyframes are never proposed", ge=0, le=10**6)
+    max_candidates: int = setting(3, "Most distinct places proposed for one query", ge=1, le=10)
+    rerank: bool = setting(True, "Re-rank a short list by patch matching, and attach that evidence to candidates")
+    follow_route: bool = setting(True, "Accumulate evidence along the route")
+    map_path: str = setting("", "Folder that keeps keyframes and odometry across restarts")
+
+    # Auditor
+    judge: Literal["vlm", "server", "geometric"] = setting("vlm", "Who decides whether a pair shows one place")
+    model: str = setting("Qwen/Qwen2.5-VL-7B-Instruct", "Hub name or folder of the VLM, or its name on the server")
+    prompt_file: str = setting("", "A text file whose instructions replace the built-in prompt")
+    device: str = setting("auto", "auto, cpu, cuda, cuda:1 and so on")
+    precision: Literal["auto", "float32", "bfloat16", "nf4"] = setting("auto", "Of the VLM's weights")
+    max_image_tokens: int = setting(400, "Most VLM tokens (28 by 28 pixels each) for one image", ge=4, le=4096)
+    max_reasoning_tokens: int = setting(120, "Most tokens of reasoning", ge=0, le=32768)
+    vision_cache_mb: int = setting(1024, "Memory for the keyframes' vision features", ge=0, le=10**6)
+    batch_size: int = setting(0, "Pairs in one pass of the VLM; 0 means 8 on a GPU and 1 on a CPU", ge=0, le=64)
+    url: str = setting("", "Base URL of the OpenAI-compatible server, such as http://localhost:8000/v1")
+    api_key_variable: str = setting("VPR_AUDIT_API_KEY", "The environment variable that holds the server's key")
+    server_requests: int = setting(4, "Requests in flight at once", ge=1, le=256)
+    server_retries: int = setting(2, "Retries after a time-out, a 429 or a 5xx", ge=0, le=10)
+    server_timeout: float = setting(20.0, "Seconds to wait for one reply", gt=0, le=3600)
+    skip_hopeless: bool = setting(True, "Spend no VLM call on a candidate with next to no patch evidence")
+    queue_size: int = setting(64, "Most candidates waiting for the judge", ge=1, le=4096)
+    deadline: float = setting(30.0, "Seconds from a candidate's arrival to its decision", gt=0, le=86400)
+
+    # Gate
+    false_acceptance: float = setting(0.01, "The doubt up to which one accept needs no second", gt=0, lt=1)
+    corroborate: bool = setting(True, "Hold a doubtful accept until a neighbouring keyframe agrees")
+    hold_time: float = setting(10.0, "Seconds of capture time for which a closure may be held", gt=0, le=3600)
+    use_depth: bool = setting(False, "Give closures a metric pose, and block those that cannot be registered")
+    base_frame: str = setting("base_link", "The robot's frame, to which poses refer")
+    camera_mounting: str = setting("", "'x y z qx qy qz qw' of the optical frame in base_frame; else from /tf_static")
+    use_odom: bool = setting(False, "Test closures against odometry, and block when it is stale")
+    consistency_level: float = setting(0.99, "Confidence level of the odometry test", ge=0.5, lt=1)
+    odom_max_gap: float = setting(2.0, "Odometry with a longer gap, in seconds, is stale", gt=0, le=3600)
+    translation_drift: float = setting(0.1, "Odometry's worst sigma after 1 m, in metres", gt=0, le=10)
+    rotation_drift: float = setting(0.5, "Odometry's worst sigma after 1 m, in degrees", gt=0, le=90)
+    turning_drift: float = setting(2.0, "Odometry's worst sigma after turning 1 rad, in degrees", ge=0, le=90)
+    place_sigma: float = setting(5.0, "Sigma in metres of a closure that has no pose", gt=0, le=1000)
+
+    # Back ends
+    report_only: bool = setting(False, "Audit RTAB-Map's own closures and change nothing")
+
+    @field_validator("camera_mounting")
+    @classmethod
+    def _check_mounting(cls, text: str) -> str:
+        numbers = [float(word) for word in text.replace(",", " ").split()]
+        if numbers and (len(numbers) != 7 or not abs(sum(q * q for q in numbers[3:]) - 1) < 0.02):
+            raise ValueError("expected 'x y z qx qy qz qw' with a unit quaternion")
+        return " ".join(map(str, numbers))
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> "Settings":
+        for name in values:
+            if name not in cls.model_fields:
+                close = difflib.get_close_matches(str(name).lower(), cls.model_fields, n=1)
+                raise AuditError(f"unknown setting '{name}'" + (f"; did you mean '{close[0]}'?" if close else ""))
+        choices = ("recognizer", "describer", "judge", "precision")
+        try:
+            return cls(
+                **{k: v.strip().lower() if k in choices and isinstance(v, str) else v for k, v in values.items()}
+            )
+        except ValidationError as error:
+            problems = (f"setting '{e['loc'][0]}' is {e['input']!r}: {e['msg']}" for e in error.errors())
+            raise AuditError("; ".join(problems)) from None
+
+    def base_T_camera(self) -> np.ndarray | None:
+        return pose_from_numbers(np.array(self.camera_mounting.split(), float)) if self.camera_mounting else None
+
+    def changed(self, **values: Any) -> "Settings":
+        return self.parse(self.model_dump() | values)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeError:
+        raise AuditError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise AuditError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Read plain `name: value` YAML, or a ROS parameter file with all its nodes' sections merged."""
+    try:
+        document = yaml.safe_load(read_text(path)) or {}
+    except yaml.YAMLError as error:
+        raise AuditError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(document, dict):
+        raise AuditError(f"{path} must hold 'name: value' lines")
+    values: dict[str, Any] = {}
+    for name, value in _leaves(document):
+        if name != "use_sim_time" and values.setdefault(name, value) != value:
+            raise AuditError(f"{path} gives '{name}' two different values")
+    return values
+
+
+def _leaves(section: dict[str, Any]) -> list[tuple[str, Any]]:
+    return [leaf for k, v in section.items() for leaf in (_leaves(v) if isinstance(v, dict) else [(k, v)])]
