@@ -66,7 +66,7 @@ class Settings(BaseModel):
     translation_drift: float = setting(0.1, "Odometry's worst sigma after 1 m, in metres", gt=0, le=10)
     rotation_drift: float = setting(0.5, "Odometry's worst sigma after 1 m, in degrees", gt=0, le=90)
     turning_drift: float = setting(2.0, "Odometry's worst sigma after turning 1 rad, in degrees", ge=0, le=90)
-    place_sigma: float = setting(5.0, "Sigma in metres of a closure that has no pose", gt=0, le=1000)
+    place_sigma: float = setting(2.0, "Sigma in metres of a closure that has no pose", gt=0, le=1000)
 
     # Back ends
     report_only: bool = setting(False, "Audit RTAB-Map's own closures and change nothing")

@@ -10,6 +10,8 @@ from vpr_audit_ros.errors import REFUSED
 
 def run(module: str) -> int:
     """Import a module and call its main(). A signal during the slow imports ends the process quietly."""
+    # NumPy only gets small matrices here, and its idle threads would spin on the cores that torch needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: os._exit(0 if module.endswith("_node") else 130))
     try:

@@ -1,5 +1,6 @@
 """What becomes of an accepted closure: forwarded, blocked, or held until another agrees."""
 
+import dataclasses
 from collections import deque
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ class _Accepted:
     closure: Closure
     link: Link | None
     doubtful: bool
+    risky: bool = False
+    """Held because it would move the map far, or join two maps."""
 
 
 class Admission:
@@ -49,18 +52,32 @@ class Admission:
         """Raises Blocked if the closure fails a check by itself."""
         link = self.consistency and self.consistency.place(closure)
         new = _Accepted(closure, link, doubtful)
-        why_wait = self._test(new) or ("the judge is not sure enough" if doubtful else "")
+        risk = self._test(new)
         partners = [held for held in self.held if self._agree(held, new)]
-        if why_wait and not partners and not any(self._agree(other, new) for other in reversed(self._forwarded)):
-            self.held.append(new)
-            return [GateEvent(closure.candidate_id, GateState.HELD, f"{why_wait}; waiting for another to agree")]
-        events = []
+        # A closure that leaves the map as it is cannot vouch for one that moves it.
+        vouched = bool(partners) if not risk else any(partner.risky for partner in partners)
+        if not risk and not vouched:
+            vouched = not doubtful or any(self._agree(other, new) for other in reversed(self._forwarded))
+        if not vouched:
+            self.held.append(dataclasses.replace(new, risky=bool(risk)))
+            why = risk or "the judge is not sure enough"
+            return [GateEvent(closure.candidate_id, GateState.HELD, f"{why}; waiting for another to agree")]
+        events = self._forward(new, "accepted, and another closure agrees" if risk or doubtful else "accepted")
         for partner in partners:
             if partner in self.held:
-                self.held.remove(partner)
-                events += self._forward(partner, f"accepted, and {closure.candidate_id} agrees", retest=True)
-        reason = "accepted, and another closure agrees" if why_wait else "accepted"
-        return events + self._forward(new, reason, retest=bool(partners))
+                events += self._release(partner, closure.candidate_id, may_move_map=bool(risk))
+        return events
+
+    def _release(self, held: _Accepted, partner_id: str, may_move_map: bool) -> list[GateEvent]:
+        """The map has changed since it was held, and agreement never overrides odometry."""
+        try:
+            if self._test(held) and not may_move_map:
+                return []
+        except Blocked as why:
+            self.held.remove(held)
+            return [GateEvent(held.closure.candidate_id, GateState.BLOCKED, str(why))]
+        self.held.remove(held)
+        return self._forward(held, f"accepted, and {partner_id} agrees")
 
     def _test(self, accepted: _Accepted) -> str:
         return self.consistency.test(accepted.link) if self.consistency and accepted.link else ""
@@ -77,13 +94,8 @@ class Admission:
         cycle = self.consistency.agree(earlier.link, new.link)
         return neighbours if cycle is None else cycle
 
-    def _forward(self, accepted: _Accepted, reason: str, retest: bool) -> list[GateEvent]:
+    def _forward(self, accepted: _Accepted, reason: str) -> list[GateEvent]:
         closure = accepted.closure
-        try:
-            if retest:  # the map has changed, and agreement never overrides odometry
-                self._test(accepted)
-        except Blocked as why:
-            return [GateEvent(closure.candidate_id, GateState.BLOCKED, str(why))]
         if self.consistency and accepted.link:
             self.consistency.add(accepted.link)
         self._forwarded.append(accepted)

@@ -10,7 +10,7 @@ from vpr_audit_ros.gate.odometry import Fix, OdometryLog
 from vpr_audit_ros.gate.uncertain import UncertainPose, isotropic
 from vpr_audit_ros.poses import angle_of, between, distance_of
 
-_NODE_DISTANCE, _NODE_ANGLE = 1.0, 0.5
+_NODE_DISTANCE, _NODE_ANGLE = 2.0, 0.5
 _LEAST_VARIANCE = np.array([1e-8, 1e-6])
 _ANCHOR = gtsam.noiseModel.Isotropic.Sigma(6, 1e-3)
 
@@ -31,6 +31,7 @@ class PoseGraph:
         self._keys: dict[int, list[int]] = defaultdict(list)
         self._anchor_track: dict[int, int] = {}
         self._factors: list[gtsam.BetweenFactorPose3] = []
+        self._relatives: dict[tuple[int, int], UncertainPose] = {}
         self._restart(gtsam.Values())
 
     def connected(self, a: Fix, b: Fix) -> bool:
@@ -53,6 +54,11 @@ class PoseGraph:
         if key_a == key_b:
             return odometry_between(a, b)
         self._update()
+        if (key_a, key_b) not in self._relatives:
+            self._relatives[key_a, key_b] = self._between_nodes(key_a, key_b)
+        return node_T_a.inverse() @ self._relatives[key_a, key_b] @ node_T_b
+
+    def _between_nodes(self, key_a: int, key_b: int) -> UncertainPose:
         pose = self._estimate(key_a).between(self._estimate(key_b))
         if hasattr(self._solver, "jointMarginalCovariance"):
             marginals = self._solver
@@ -61,7 +67,7 @@ class PoseGraph:
         joint = marginals.jointMarginalCovariance(gtsam.KeyVector([key_a, key_b]))
         covariance = np.block([[joint.at(i, j) for j in (key_a, key_b)] for i in (key_a, key_b)])
         jacobian = np.hstack([-pose.inverse().AdjointMap(), np.eye(6)])
-        return node_T_a.inverse() @ UncertainPose(pose, jacobian @ covariance @ jacobian.T) @ node_T_b
+        return UncertainPose(pose, jacobian @ covariance @ jacobian.T)
 
     def add_closure(self, reference: Fix, query: Fix, reference_T_query: UncertainPose) -> None:
         (a, node_T_reference), (b, node_T_query) = self._attach(reference), self._attach(query)
@@ -146,6 +152,7 @@ class PoseGraph:
     def _update(self) -> None:
         if self._pending.size():
             self._solver.update(self._pending, self._guesses)
+            self._relatives.clear()
             self._guesses, self._pending = gtsam.Values(), gtsam.NonlinearFactorGraph()
 
     def _estimate(self, key: int) -> gtsam.Pose3:

@@ -14,13 +14,6 @@ from vpr_audit_ros.offline.trajectory_files import g2o_text, tum_text
 from vpr_audit_ros.offline.truth import Truth
 from vpr_audit_ros.values import KeyframeRef, OdometrySample
 
-_VARIANTS: dict[str, Callable[[Row], bool]] = {
-    "odometry": lambda row: False,
-    "ungated": lambda row: True,
-    "gated": lambda row: row.forwarded,
-    "true_only": lambda row: row.correct is True,
-}
-
 
 @dataclass
 class Maps:
@@ -57,13 +50,11 @@ def build_maps(record: Record, samples: Sequence[OdometrySample], truth: Truth |
     if maps.truth is not None:
         maps.files["trajectory_truth.tum"] = tum_text([stamps[index] for index in known], known_poses)
 
-    for name, is_used in _VARIANTS.items():
-        if name == "true_only" and truth is None:
-            continue
+    for name, rows in _variants(list(record.rows.values()), truth is not None).items():
         closures = [
             (row.reference, row.query, UncertainPose.of_closure(row.pose, record.settings.place_sigma))
-            for row in record.rows.values()
-            if is_used(row) and row.query in fixes and row.reference in fixes
+            for row in rows
+            if row.query in fixes and row.reference in fixes
         ]
         graph = PoseGraph(odometry)
         for fix in fixes.values():
@@ -79,6 +70,14 @@ def build_maps(record: Record, samples: Sequence[OdometrySample], truth: Truth |
         if name == "gated":
             maps.files["pose_graph.g2o"] = _g2o(fixes, poses, closures)
     return maps
+
+
+def _variants(rows: list[Row], labelled: bool) -> dict[str, list[Row]]:
+    variants = {"odometry": [], "ungated": rows, "gated": [row for row in rows if row.forwarded]}
+    if labelled:  # what a perfect gate would forward: each query's best true candidate, with a pose if one has it
+        true = sorted((row for row in rows if row.correct), key=lambda row: (row.pose is not None, -row.rank))
+        variants["true_only"] = list({row.query: row for row in true}.values())
+    return variants
 
 
 def _g2o(

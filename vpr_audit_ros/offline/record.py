@@ -14,7 +14,7 @@ from vpr_audit_ros.gate.registration import register
 from vpr_audit_ros.images import Picture, keyframe_picture
 from vpr_audit_ros.memo import Memo
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import Candidate, GateEvent, GateState, KeyframeRef, Outcome, RelativePose, Verdict
+from vpr_audit_ros.values import Candidate, Evidence, GateEvent, GateState, KeyframeRef, Outcome, RelativePose, Verdict
 
 
 @dataclass
@@ -24,6 +24,7 @@ class Row:
     rank: int
     images: tuple[str, str]
     """Digests, by which the record keeps thumbnails."""
+    evidence: Evidence | None = None
     pose: RelativePose | None = None
     outcome: Outcome = Outcome.ERROR
     confidence: float = math.nan
@@ -63,6 +64,7 @@ class Record:
     def add_candidate(self, candidate: Candidate) -> Row:
         query, reference = candidate.query, candidate.reference
         row = Row(query.ref, reference.ref, candidate.rank, (self._keep(query.image), self._keep(reference.image)))
+        row.evidence = candidate.evidence
         if self.settings.use_depth:  # for every candidate, to show the map without the gate
             with contextlib.suppress(Blocked):
                 row.pose = register(query, reference)

@@ -1,0 +1,107 @@
+"""The geometric judge on the public image sets, beside the baselines, with each part of the method left out in turn.
+
+./run exec python benchmarks/places.py DATA_DIR [--ablation] [--cross]
+"""
+
+import argparse
+import itertools
+import random
+from pathlib import Path
+from typing import Any
+
+from vpr_audit_ros.chance import is_hopeless
+from vpr_audit_ros.memo import Memo
+from vpr_audit_ros.offline.baselines import Baselines
+from vpr_audit_ros.offline.evaluation import Evaluation
+from vpr_audit_ros.offline.proposals import Proposals, TwoFolders, open_recording
+from vpr_audit_ros.offline.record import Record
+from vpr_audit_ros.offline.report import figure
+from vpr_audit_ros.offline.sources import Inputs
+from vpr_audit_ros.offline.summary import summarise
+from vpr_audit_ros.offline.truth_files import TruthOptions, load_truth
+from vpr_audit_ros.settings import Settings
+
+FOLDERS = {
+    "rtabmap-samples": ("images", "images"),
+    "corridor": ("query", "reference"),
+    "msls-london": ("query", "reference"),
+    "gardens-point-10": ("day", "night"),
+}
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "defaults": {},
+    "no route evidence": {"follow_route": False},
+    "no re-ranking, and so no rivals": {"rerank": False},
+    "no second chances": {"max_candidates": 1},
+    "no corroboration": {"corroborate": False},
+}
+DEFAULTS = Settings(judge="geometric")
+
+
+def open_set(data: Path, name: str) -> Proposals:
+    queries, references = (data / name / folder for folder in FOLDERS[name])
+    return open_recording(queries, Inputs(), DEFAULTS) if queries == references else TwoFolders(queries, references)
+
+
+def run(proposals: Proposals, truth_file: Path | None, memo: Memo, **changes: Any) -> tuple[dict[str, Any], Record]:
+    truth = load_truth(TruthOptions(str(truth_file or "")), proposals.queries, proposals.references)
+    record = Evaluation(proposals, truth, Baselines([], "", memo), memo).run(DEFAULTS.changed(**changes))
+    return summarise(record, truth, proposals.queries)["summary"], record
+
+
+def cell(summary: dict[str, Any]) -> str:
+    return f"{summary['true_forwarded']} / {summary['false_forwarded']} / {figure(summary['recall_at_1'])}"
+
+
+def ablation(data: Path, memo: Memo) -> None:
+    print("True forwarded / false forwarded / Recall@1\n| |", " | ".join(FOLDERS), "|")
+    savings = []
+    for label, changes in ABLATIONS.items():
+        runs = [run(open_set(data, name), data / name / "ground_truth.csv", memo, **changes) for name in FOLDERS]
+        print(f"| {label} |", " | ".join(cell(summary) for summary, _ in runs), "|", flush=True)
+        savings += [] if changes else [list(record.rows.values()) for _, record in runs]
+
+    for name, rows in zip(FOLDERS, savings, strict=True):
+        # What a perfect judge would make of the same candidates.
+        asked, closed, saved, lost = 0, 0, 0, 0
+        for _, group in itertools.groupby(rows, lambda row: row.query):
+            ranked = list(group)
+            needed = ranked[: next((row.rank for row in ranked if row.correct), len(ranked))]
+            worthwhile = [row for row in ranked if not (row.evidence and is_hopeless(row.evidence))]
+            kept = next((count for count, row in enumerate(worthwhile, 1) if row.correct), len(worthwhile))
+            asked, saved = asked + len(needed), saved + len(needed) - kept
+            closed += any(row.correct for row in ranked)
+            lost += any(row.correct for row in ranked) and not any(row.correct for row in worthwhile)
+        first = sum(bool(row.correct) and row.rank == 1 for row in rows)
+        print(f"{name}: a perfect judge closes {first} at rank 1 and {closed} with second chances, in {asked} calls;")
+        print(f"  skipping the hopeless saves {saved} calls and loses {lost} closures")
+
+    shuffled = open_set(data, "msls-london")
+    random.Random(0).shuffle(shuffled.queries)
+    print("msls-london, queries shuffled:", cell(run(shuffled, data / "msls-london/ground_truth.csv", memo)[0]))
+
+
+def cross(data: Path, memo: Memo) -> None:
+    for a, b in itertools.permutations(FOLDERS, 2):
+        summary, _ = run(TwoFolders(data / a / FOLDERS[a][0], data / b / FOLDERS[b][1]), None, memo)
+        print(f"{a} against {b}: {summary['forwarded']} forwarded of {summary['candidates']}", flush=True)
+
+    # Harder: other streets of the same city. The references that any of these queries should match are taken out.
+    proposals, file = open_set(data, "msls-london"), data / "msls-london/poses.csv"
+    truth = load_truth(TruthOptions(str(file), radius=100), proposals.queries, proposals.references)
+    assert truth is not None
+    proposals.queries = proposals.queries[:250]
+    proposals.references = [r for r in proposals.references if not any(truth.correct(q, r) for q in proposals.queries)]
+    summary, _ = run(proposals, None, memo)
+    print(f"250 msls-london queries against references over 100 m away: {summary['forwarded']} forwarded")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--ablation", action="store_true")
+    parser.add_argument("--cross", action="store_true")
+    parser.add_argument("--cache", type=Path, default=Path("out/cache"))
+    arguments = parser.parse_args()
+    for part in (ablation, cross):
+        if getattr(arguments, part.__name__):
+            part(arguments.data, Memo(arguments.cache))
