@@ -6,7 +6,7 @@ from vpr_audit_ros.values import Evidence
 
 _CELL = 9
 """Neighbouring patches overlap in what they see, so a 3x3 cell is the smallest independent event."""
-_LONE_SCALE = 29
+_LONE_SCALE = 31
 """With no rivals the surroundings are unknown, so this assumes the most repetitive: look-alike corridors."""
 
 

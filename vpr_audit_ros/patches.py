@@ -19,7 +19,7 @@ SAME_VIEW = round(0.4 * PATCHES)
 
 _POSITIONS = np.stack(np.divmod(np.arange(PATCHES), COLUMNS)).astype(np.int8)
 _REACH = 2
-_SUPPORTERS = 3
+_SUPPORTERS = 2
 
 
 def imagenet_tensor(rgb: np.ndarray, size: tuple[int, int]) -> torch.Tensor:

@@ -134,7 +134,7 @@ class QwenEngine(Engine):
         positions = pad_sequence([segment.positions for segment in segments], True).permute(2, 0, 1).to(device)
         embeddings = pad_sequence([segment.embeddings for segment in segments], True)
         # Positional, as the name of the cache's argument differs between releases of transformers.
-        hidden = self.model.model.language_model(None, mask.to(device), positions, cache, embeddings, True)[0]
+        hidden = self.model.model.language_model(None, mask.to(device), positions, cache, embeddings, use_cache=True)[0]
         grown = torch.stack([torch.stack([layer.keys, layer.values]) for layer in cache.layers]).permute(
             2, 4, 0, 1, 3, 5
         )

@@ -50,7 +50,7 @@ def mountains() -> Image.Image:
     image, draw = _canvas("lightpink", "steelblue", 215)
     draw.ellipse((345, 25, 400, 80), "gold")
     for x, top in ((70, 70), (200, 30), (330, 100)):
-        draw.polygon((x - 125, 215, x, top, x + 125, 215), "gray", "black")
+        draw.polygon((x - 125, 215, x, top, x + 125, 215), "seagreen", "black")
         draw.polygon((x - 26, top + 38, x, top, x + 26, top + 38), "white")
     draw.ellipse((-90, 265, 250, 420), "olivedrab")
     for x, y in ((35, 290), (90, 275), (150, 300)):

@@ -86,6 +86,16 @@ class PoseGraph:
             if self._solver.update().getVariablesRelinearized() == 0:
                 break
 
+    def current(self) -> list[np.ndarray]:
+        """The incremental solution, a pose for each of `nodes`."""
+        self._update()
+        values = self._solver.calculateEstimate()
+        return [values.atPose3(key).matrix() for key in range(len(self.nodes))]
+
+    def position(self, fix: Fix) -> np.ndarray:
+        key, offset = self._attach(fix)
+        return self._estimate(key).compose(offset.pose).translation()
+
     def optimized(self, fixes: list[Fix]) -> list[np.ndarray]:
         """Poses from a batch solution, which also copes with closures that contradict each other."""
         attached = [self._attach(fix) for fix in fixes]

@@ -71,6 +71,7 @@ class _Recorder:
             row, name = self._record.rows[candidate_id], self._record.name
             query, reference = (name(end).rpartition("/")[2] for end in (row.query, row.reference))
             tqdm.write(f"{query} -> {reference}  {what}: {why}", sys.stdout)
+            sys.stdout.flush()
 
 
 def play_source(source: Source, settings: Settings, show_verdicts: bool) -> Record:

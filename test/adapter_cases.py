@@ -1,0 +1,116 @@
+"""Cases that need rtabmap_msgs, cslam_common_interfaces and tf2_msgs. test_backends.py runs them."""
+
+import array
+
+import cv2
+import numpy as np
+import pytest
+from cslam_common_interfaces.msg import IntraRobotLoopClosure, KeyframeRGB
+from geometry_msgs.msg import TransformStamped
+from helpers import CAMERA, MOUNTING, ROOM, STREET, STREET_AGAIN, drive, ref
+from probe import pipeline
+from rtabmap_msgs.msg import Info, MapData, MapGraph, Node
+from rtabmap_msgs.srv import AddLink
+from sensor_msgs.msg import CameraInfo, CompressedImage
+from tf2_msgs.msg import TFMessage
+
+from vpr_audit_ros import msg
+from vpr_audit_ros.demo.drive import planar_pose
+from vpr_audit_ros.images import RawImage, decode, encode_depth, encode_jpeg
+from vpr_audit_ros.nodes import messages
+from vpr_audit_ros.nodes.base import LATCHED
+from vpr_audit_ros.poses import between
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.values import SECOND, Closure, Outcome, RelativePose
+from vpr_audit_ros.wire import read_pose
+
+pytestmark = pytest.mark.usefixtures("ros")
+
+
+def map_data(node_id, image, depth=b""):
+    node = Node(id=node_id, stamp=float(node_id))
+    node.data.left_compressed, node.data.right_compressed = array.array("B", image.data), array.array("B", depth)
+    node.data.left_camera_info = [messages.camera_message(CAMERA, messages.header(0))]
+    node.data.local_transform = [messages.transform_message(MOUNTING)]
+    return MapData(nodes=[node])
+
+
+def test_rtabmap_gets_audited_links():
+    settings = Settings(judge="geometric", use_depth=True, recent_keyframes=0, max_candidates=1, corroborate=False)
+    with pipeline(settings, "rtabmap_node", "retrieval_node", "auditor_node", "gate_node") as (probe, _):
+        links = []
+        probe.node.create_service(AddLink, "rtabmap/add_link", lambda request, reply: links.append(request.link) or reply)
+        probe.connect("rtabmap/mapData", MapData)
+        probe.connect("rtabmap/mapGraph", MapGraph)
+        probe.connect("loop_closures", msg.LoopClosure)
+        views = {7: drive()[0], 8: drive()[9], 9: drive()[12]}
+        for count, (node_id, (_, rgb, depth)) in enumerate(views.items(), 1):
+            floats = cv2.imencode(".png", depth.astype("<f4")[..., None].view("u1"))[1].tobytes()
+            probe.send("rtabmap/mapData", map_data(node_id, encode_jpeg(rgb), floats if node_id == 9 else encode_depth(depth).data))
+            probe.until(lambda count=count: len(probe.heard["frames"]) == count)
+        probe.until(lambda: links)
+        assert (links[0].from_id, links[0].to_id, links[0].type) == (7, 9, 4) and min(links[0].information[::7]) > 0
+        assert np.abs(read_pose(links[0].transform) - between(views[7][0], views[9][0])).max() < 0.02
+        probe.send("rtabmap/mapGraph", MapGraph(links=links))
+        probe.until(lambda: probe.value("rtabmap_node", "links confirmed") == "1")
+
+        for query, pose in ((8, None), (8, RelativePose(np.eye(4), np.zeros((6, 6)))), (99, RelativePose(np.eye(4), np.eye(6)))):
+            probe.send("loop_closures", messages.closure_message(Closure("bad", ref(query), ref(7), pose=pose)))
+        probe.until(lambda: probe.value("rtabmap_node", "links not sent") == "3")
+        assert len(links) == 1
+
+
+def test_rtabmap_refuses_to_start_without_depth():
+    with pipeline(Settings(), "rtabmap_node", wait=False) as (_, processes):
+        assert processes.running["rtabmap_node"].wait(60) == 2
+
+
+def test_rtabmap_report_only_changes_nothing(server):
+    with pipeline(server.settings(report_only=True), "rtabmap_node", "auditor_node") as (probe, processes):
+        probe.connect("rtabmap/mapData", MapData)
+        probe.connect("rtabmap/info", Info)
+        probe.send("rtabmap/info", Info(ref_id=2, proximity_detection_id=1))
+        probe.send("rtabmap/info", Info(ref_id=3, loop_closure_id=1))
+        for node_id, image in enumerate((STREET, ROOM, STREET_AGAIN), 1):
+            probe.send("rtabmap/mapData", map_data(node_id, image))
+        probe.until(lambda: len(probe.heard["verdicts"]) == 2)
+        assert {each.query_id: each.outcome for each in probe.heard["verdicts"]} == {2: Outcome.REJECT, 3: Outcome.ACCEPT}
+        assert not probe.node.get_client_names_and_types_by_node("rtabmap_node", processes.namespace)
+
+
+def test_swarm_slam_passes_on_accepted_closures_unchanged(server):
+    with pipeline(server.settings(), "swarm_slam_node", "auditor_node", "gate_node") as (probe, _):
+        probe.listen("cslam/intra_robot_loop_closure", IntraRobotLoopClosure)
+        probe.connect("cslam/keyframe_data", KeyframeRGB)
+        probe.connect("cslam/unaudited_loop_closure", IntraRobotLoopClosure)
+        pixels = [decode(image)[..., ::-1] for image in (STREET, ROOM, STREET_AGAIN)] + [decode(ROOM)[..., 0]]
+        for number, image in enumerate(pixels):
+            raw = RawImage("rgb8", 448, 336, image[0].size, image.tobytes())
+            probe.send("cslam/keyframe_data", KeyframeRGB(id=number, image=messages.image_message(raw, messages.header(0))))
+        transform = messages.transform_message(planar_pose(0.4, -0.2, 0.3))
+        claims = [
+            IntraRobotLoopClosure(keyframe0_id=a, keyframe1_id=b, success=success, transform=transform)
+            for a, b, success in ((0, 2, False), (1, 0, True), (2, 0, True), (55, 0, True))
+        ]
+        for claim in claims:
+            probe.send("cslam/unaudited_loop_closure", claim)
+        probe.until(lambda: len(probe.final_events()) == 3 and probe.value("swarm_slam_node", "keyframes") == "4")
+        assert probe.heard["cslam/intra_robot_loop_closure"] == [claims[2]]
+
+
+def test_the_mounting_comes_from_tf_static():
+    with pipeline(Settings(use_depth=True, recent_keyframes=0), "retrieval_node") as (probe, _):
+        mast, links = planar_pose(0.1, 0.2, 0.7), []
+        for parent, child, pose in (("mast", "eye", between(mast, MOUNTING)), ("base_link", "mast", mast)):
+            links.append(TransformStamped(header=messages.header(0, parent), child_frame_id=child, transform=messages.transform_message(pose)))
+        probe.connect("/tf_static", TFMessage, LATCHED)
+        probe.send("/tf_static", TFMessage(transforms=links))
+        probe.connect("camera_info", CameraInfo)
+        probe.send("camera_info", messages.camera_message(CAMERA, messages.header(0)))
+        for topic in ("image", "depth"):
+            probe.connect(topic, CompressedImage)
+        for second, (_, rgb, depth) in enumerate(drive()[:2], 1):
+            for topic, image in (("image", encode_jpeg(rgb)), ("depth", encode_depth(depth))):
+                probe.send(topic, messages.image_message(image, messages.header(second * SECOND, "eye")))
+        probe.until(lambda: probe.heard["candidates"])
+        assert np.allclose(read_pose(probe.heard["candidates"][0].query.camera_in_base[0]), MOUNTING)

@@ -1,0 +1,79 @@
+import csv
+import json
+from functools import cache
+
+import cv2
+import numpy as np
+
+from vpr_audit_ros import cli
+from vpr_audit_ros.audit import scenes
+from vpr_audit_ros.audit.judge import Judge, Ruling
+from vpr_audit_ros.demo.building import FOCAL, HEIGHT, WIDTH, Building
+from vpr_audit_ros.demo.drive import planar_pose
+from vpr_audit_ros.images import decode, encode_depth, encode_jpeg
+from vpr_audit_ros.poses import pose_from_numbers
+from vpr_audit_ros.values import SECOND, Camera, Candidate, Keyframe, KeyframeRef, Outcome
+
+STREET, ROOM, MOUNTAINS = (scenes.photograph(draw(), seed=5) for draw in (scenes.street, scenes.room, scenes.mountains))
+STREET_AGAIN = scenes.photograph(scenes.street(), crop=0.02, gain=1.05, seed=6)
+CAMERA = Camera(WIDTH, HEIGHT, (FOCAL, 0, (WIDTH - 1) / 2, 0, FOCAL, (HEIGHT - 1) / 2, 0, 0, 1))
+MOUNTING = pose_from_numbers([0.3, 0.1, 1.1, -0.5, 0.5, -0.5, 0.5])
+building = cache(Building)
+
+
+def ref(number, run="run"):
+    return KeyframeRef(run, number, number * SECOND)
+
+
+def candidate(name, query=50, reference=1, images=(STREET_AGAIN, STREET), **fields):
+    return Candidate(name, Keyframe(ref(query), images[0]), Keyframe(ref(reference), images[1]), **fields)
+
+
+def view(x, y, heading, evening=False):
+    """The base's pose, and what its camera sees."""
+    pose = planar_pose(x, y, heading)
+    return pose, *building().photograph(*(pose @ MOUNTING)[:2, 3], heading, evening)
+
+
+def rgbd_keyframe(number, x, y, heading, evening=False):
+    _, rgb, depth = view(x, y, heading, evening)
+    return Keyframe(ref(number), encode_jpeg(rgb), "camera", encode_depth(depth), CAMERA, MOUNTING)
+
+
+@cache
+def drive():
+    places = [(x, 16, np.pi) for x in np.arange(23, 3, -2.5)] + [(0, y, -np.pi / 2) for y in np.arange(14, 4, -2.5)]
+    return [view(*place) for place in places] + [view(x - 0.15, y + 0.1, h + 0.05, True) for x, y, h in places]
+
+
+def same_colours(a, b):
+    small = [cv2.resize(decode(image), (8, 6), interpolation=cv2.INTER_AREA).ravel() for image in (a, b)]
+    return bool(np.corrcoef(small)[0, 1] > 0.9)
+
+
+class ColourJudge(Judge):
+    """Passes the self-test at once. `before` may stall or raise."""
+
+    name = "colours"
+
+    def __init__(self):
+        self.before = lambda pairs: None
+        self.rest = lambda: None
+
+    def decide(self, pairs):
+        self.before(pairs)
+        outcomes = [Outcome.ACCEPT if same_colours(pair.query, pair.reference) else Outcome.REJECT for pair in pairs]
+        return [Ruling(outcome, reasoning="by colour", rest=self.rest()) for outcome in outcomes]
+
+
+def run(*arguments):
+    return cli.main([str(argument) for argument in arguments])
+
+
+def options(settings):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in settings.model_dump(exclude_defaults=True).items()]
+
+
+def read_out(folder):
+    with (folder / "verdicts.csv").open(newline="") as file:
+        return json.loads((folder / "results.json").read_text()), list(csv.DictReader(file))

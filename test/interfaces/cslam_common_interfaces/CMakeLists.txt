@@ -1,0 +1,3 @@
+cmake_minimum_required(VERSION 3.20)
+project(cslam_common_interfaces)
+include(../interfaces.cmake)

@@ -1,0 +1,6 @@
+foreach(package ament_cmake rosidl_default_generators geometry_msgs sensor_msgs std_msgs)
+  find_package(${package} REQUIRED)
+endforeach()
+file(GLOB files RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} msg/*.msg srv/*.srv)
+rosidl_generate_interfaces(${PROJECT_NAME} ${files} DEPENDENCIES geometry_msgs sensor_msgs std_msgs)
+ament_package()

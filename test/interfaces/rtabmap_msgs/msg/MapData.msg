@@ -1,0 +1,3 @@
+std_msgs/Header header
+MapGraph graph
+Node[] nodes

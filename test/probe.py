@@ -1,0 +1,93 @@
+"""A test's own ROS node beside the product's processes."""
+
+import contextlib
+import time
+from collections import defaultdict
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.executors import SingleThreadedExecutor
+
+from vpr_audit_ros import msg
+from vpr_audit_ros.nodes.base import RELIABLE
+from vpr_audit_ros.nodes.messages import candidate_message
+from vpr_audit_ros.nodes.processes import NodeProcesses
+
+TOPICS = {
+    "candidates": msg.Candidate, "decisions": msg.Verdict, "verdicts": msg.Verdict, "gate_events": msg.GateEvent,
+    "loop_closures": msg.LoopClosure, "frames": msg.FrameReport,
+}  # fmt: skip
+
+
+class Probe:
+    def __init__(self, namespace):
+        self.node = rclpy.create_node("probe", namespace=namespace)
+        self.executor = SingleThreadedExecutor()
+        self.executor.add_node(self.node)
+        self.heard, self.statuses, self._publishers = defaultdict(list), {}, {}
+        for topic, kind in TOPICS.items():
+            self.listen(topic, kind)
+        self.node.create_subscription(DiagnosticArray, "/diagnostics", self._hear_diagnostics, 50)
+
+    def listen(self, topic, kind, qos=RELIABLE):
+        self.node.create_subscription(kind, topic, self.heard[topic].append, qos)
+
+    def connect(self, topic, kind, qos=RELIABLE, listeners=1):
+        publisher = self._publishers[topic] = self.node.create_publisher(kind, topic, qos)
+        self.until(lambda: publisher.get_subscription_count() >= listeners + (topic in TOPICS))
+        self.pause(0.3)
+
+    def disconnect(self, topic):
+        self.node.destroy_publisher(self._publishers.pop(topic))
+
+    def send(self, topic, message):
+        self._publishers[topic].publish(message)
+
+    def propose(self, *candidates):
+        for candidate in candidates:
+            self.send("candidates", candidate_message(candidate))
+
+    def until(self, condition, seconds=60):
+        end = time.monotonic() + seconds
+        while not condition():
+            assert time.monotonic() < end, f"timed out; the nodes say {[s.message for s in self.statuses.values()]}"
+            self.executor.spin_once(0.02)
+
+    def pause(self, seconds):
+        end = time.monotonic() + seconds
+        self.until(lambda: time.monotonic() > end, seconds + 10)
+
+    def wait_ready(self, *names):
+        self.until(lambda: all(self.value(name, "state") == "ready" for name in names), 120)
+
+    def value(self, name, key):
+        return next((item.value for item in getattr(self.statuses.get(name), "values", ()) if item.key == key), None)
+
+    def says(self, name, words):
+        self.until(lambda: words in getattr(self.statuses.get(name), "message", ""))
+
+    def final_events(self):
+        return [event for event in self.heard["gate_events"] if event.state != msg.GateEvent.HELD]
+
+    def closed(self):
+        return [closure.candidate_id for closure in self.heard["loop_closures"]]
+
+    def _hear_diagnostics(self, array):
+        for status in array.status:
+            namespace, _, name = status.name.rpartition("/")
+            if namespace == self.node.get_namespace():
+                self.statuses[name] = status
+                self.heard[f"diagnostics of {name}"].append(time.monotonic())
+
+
+@contextlib.contextmanager
+def pipeline(settings, *names, output=None, wait=True):
+    with NodeProcesses(settings.model_dump(exclude_defaults=True), output) as processes:
+        for name in names:
+            processes.start(name)
+        probe = Probe(processes.namespace)
+        try:
+            probe.wait_ready(*names if wait else ())
+            yield probe, processes
+        finally:
+            probe.node.destroy_node()

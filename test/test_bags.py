@@ -1,0 +1,128 @@
+import sqlite3
+
+import numpy as np
+import pytest
+from helpers import MOUNTAINS, ROOM, STREET
+from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin
+
+from vpr_audit_ros.demo.drive import planar_pose
+from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.images import RawImage, decode
+from vpr_audit_ros.offline.bag_writer import BagWriter, header, make
+from vpr_audit_ros.offline.proposals import open_source
+from vpr_audit_ros.offline.sources import Inputs
+from vpr_audit_ros.offline.truth_files import TruthOptions, load_truth
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.values import SECOND
+
+IMAGES = [STREET, ROOM, MOUNTAINS]
+
+
+def write(path, storage=StoragePlugin.SQLITE3, topics=("/camera",), images=IMAGES, mode=None):
+    bag = BagWriter(path, storage)
+    if mode:
+        bag.writer.set_compression(mode, CompressionFormat.ZSTD)
+    with bag:
+        for n, image in enumerate(images, 1):
+            bag.write("/chatter", n * SECOND, make("std_msgs/String", "hello"))
+            for topic in topics:
+                bag.image(topic, n * SECOND, image)
+    return path
+
+
+def images_in(path, **inputs):
+    source = open_source(path, Inputs(**inputs), Settings())
+    return [frame.image for _, frame in source.frames()], source.damage
+
+
+@pytest.mark.parametrize("mode", [None, CompressionMode.FILE, CompressionMode.MESSAGE])
+@pytest.mark.parametrize("storage", list(StoragePlugin))
+def test_storages_with_good_bad_and_no_metadata(tmp_path, storage, mode):
+    bag = write(tmp_path / "bag", storage, mode=mode)
+    assert images_in(bag) == (IMAGES, [])
+    metadata = bag / "metadata.yaml"
+    metadata.write_text(metadata.read_text().replace(f"identifier: {storage.name.lower()}", "identifier: ''"))
+    assert images_in(bag) == (IMAGES, [])
+    metadata.unlink()
+    assert images_in(bag) == images_in(next(bag.iterdir())) == (IMAGES, [])
+
+
+def test_an_unknown_type_and_no_definitions(tmp_path):
+    bag = write(tmp_path / "bag")
+    db = sqlite3.connect(bag / "bag.db3")
+    db.executescript("DELETE FROM message_definitions; UPDATE topics SET type = 'acme/msg/Secret' WHERE name = '/chatter'")
+    db.close()
+    assert images_in(bag) == (IMAGES, [])
+
+
+def test_a_split_bag_is_read_in_order(tmp_path):
+    (tmp_path / "split").mkdir()
+    for number, image in zip((1, 2, 10), IMAGES, strict=True):
+        (write(tmp_path / f"p{number}", images=[image]) / f"p{number}.db3").rename(tmp_path / f"split/bag_{number}.db3")
+    assert images_in(tmp_path / "split") == (IMAGES, [])
+
+
+def test_a_cut_mcap_gives_what_it_can_and_says_so(tmp_path):
+    frames = [RawImage("rgb8", 448, 336, 448 * 3, decode(IMAGES[n % 3]).tobytes()) for n in range(20)]
+    file = write(tmp_path / "bag", StoragePlugin.MCAP, images=frames) / "bag.mcap"
+    file.write_bytes(file.read_bytes()[: int(0.7 * file.stat().st_size)])
+    found, damage = images_in(file.parent)
+    assert 10 <= len(found) <= 14 and found == frames[: len(found)] and "cut short" in damage[0]
+
+
+def test_choosing_the_camera(tmp_path):
+    assert images_in(write(tmp_path / "one", topics=("/cam/image", "/cam/depth", "/audit_image")))[0] == IMAGES
+    two = write(tmp_path / "two", topics=("/left", "/right"))
+    assert images_in(two, topic="right")[0] == IMAGES
+    for bag, inputs, words in (
+        (two, {}, "several cameras.*/left, /right"),
+        (two, {"topic": "/middle"}, "no images on '/middle'.*/left"),
+        (write(tmp_path / "none", topics=()), {}, "no camera images.*/chatter"),
+        (write(tmp_path / "empty", images=[]), {}, "holds no messages"),
+    ):
+        with pytest.raises(AuditError, match=words):
+            images_in(bag, **inputs)
+
+
+def test_zero_stamps_take_the_time_of_recording(tmp_path):
+    with BagWriter(tmp_path / "bag") as bag:
+        for n, image in enumerate(IMAGES, 1):
+            bag.image("/camera", 0, image, time=n * SECOND)
+    assert open_source(tmp_path / "bag", Inputs(), Settings()).names() == [str(n * SECOND) for n in (1, 2, 3)]
+
+
+@pytest.mark.parametrize("topic", ["/pose", "/odom", "/gps"])
+def test_ground_truth_from_a_topic(tmp_path, topic):
+    with BagWriter(tmp_path / "bag") as bag:
+        for n, north in enumerate((0, 20, 40, 60), 1):
+            bag.image("/camera", n * SECOND + SECOND // 2, STREET)
+            bag.pose("/pose", n * SECOND, planar_pose(0, north, 0))
+            bag.odometry("/odom", n * SECOND, planar_pose(0, north, 0))
+            fix = header(n * SECOND, ""), make("sensor_msgs/NavSatStatus", 0, 1), 51 + north / 111_250, 7.0, 50.0 * n
+            bag.write("/gps", n * SECOND, make("sensor_msgs/NavSatFix", *fix, np.zeros(9), 0))
+    source = open_source(tmp_path / "bag", Inputs(), Settings())
+    names = source.names()
+    for radius, expected in ((20.5, [True, False, None]), (19.5, [False, False, None])):
+        truth = load_truth(TruthOptions(ground_truth_topic=topic, radius=radius), names, names, source.bag)
+        assert [truth.correct(name, names[0]) for name in names[1:]] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "listed"),
+    [
+        ("bagel/db3_zstd", "Its topics"), ("bagel/mcap", "Its topics"), ("bagel/mcap_zstd", "Its topics"),
+        ("rosbag2/empty_bag", "holds no messages"), ("rosbag2/mcap_bag_with_topics_and_service_events", "Its topics"),
+        ("rosbag2/mcap_talker", r"/topic \(std_msgs/msg/String, 10\)"),
+        ("rosbag2/sqlite3_talker", r"/topic \(std_msgs/msg/String, 10\)"), ("rosbag2/mcap_wbag", "AAA"),
+        ("rosbag_js/example-bz2.bag", "/turtle1/pose"), ("rosbag_js/example-lz4.bag", "/turtle1/pose"),
+    ],
+)  # fmt: skip
+def test_real_bags_without_images_are_refused_with_their_contents(data, name, listed):
+    with pytest.raises(AuditError, match=f"no camera images.*{listed}"):
+        images_in(data / "rosbags" / name)
+
+
+@pytest.mark.parametrize(("name", "topic"), [("kapture/trimmed_locoffice.bag", "/camera/fisheye1/image_raw"), ("ros2bag_tools/images", "")])
+def test_real_bags_with_images(data, name, topic):
+    images, damage = images_in(data / "rosbags" / name, topic=topic)
+    assert images and not damage and all(decode(image).size for image in images)

@@ -1,0 +1,135 @@
+import dataclasses
+from collections import Counter
+
+import numpy as np
+import pytest
+from helpers import candidate, rgbd_keyframe
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vpr_audit_ros.demo.drive import planar_pose
+from vpr_audit_ros.gate.gate import Gate
+from vpr_audit_ros.gate.registration import register
+from vpr_audit_ros.images import decode_depth, encode_depth
+from vpr_audit_ros.poses import angle_of, between, distance_of
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.values import SECOND, Candidate, GateState, OdometrySample, Outcome, Verdict
+
+
+class Rig:
+    def __init__(self, **changes):
+        self.now, self.events = 0.0, []
+        self.gate = Gate(Settings(**changes), clock=lambda: self.now)
+
+    def decide(self, proposed, outcome=Outcome.ACCEPT, confidence=1.0):
+        self.gate.add_decision(Verdict(proposed.id, proposed.query.ref, proposed.reference.ref, outcome, confidence))
+
+    def offer(self, proposed, *verdict):
+        self.gate.add_candidate(proposed)
+        self.decide(proposed, *verdict)
+        return self.step()
+
+    def step(self, seconds=0.0):
+        self.now += seconds
+        events = self.gate.step()
+        self.events += events
+        return [(event.candidate_id, event.state.name) for event in events]
+
+
+@pytest.mark.parametrize("outcome", list(Outcome))
+def test_only_an_accept_is_forwarded(outcome):
+    assert Rig().offer(candidate("a"), outcome) == [("a", "FORWARDED" if outcome == Outcome.ACCEPT else "BLOCKED")]
+
+
+def test_a_dead_auditor_blocks_and_the_order_holds():
+    rig = Rig(deadline=10)
+    rig.gate.add_candidate(candidate("lost"))
+    assert rig.offer(candidate("next", 51)) == []
+    assert rig.step(20) == [("lost", "NO_VERDICT"), ("next", "FORWARDED")]
+    assert rig.offer(candidate("lost")) == []
+
+
+def test_a_decision_for_an_unseen_candidate_is_blocked():
+    rig = Rig()
+    rig.decide(candidate("old"))
+    assert rig.step(10) == [("old", "BLOCKED")]
+    assert rig.offer(candidate("old")) == []
+
+
+def test_a_query_gets_one_closure_and_none_with_itself():
+    rig = Rig()
+    results = [rig.offer(candidate(name, *ends)) for name, ends in (("a", (50, 1)), ("b", (50, 9)), ("c", (7, 7)))]
+    assert results == [[("a", "FORWARDED")], [("b", "BLOCKED")], [("c", "BLOCKED")]]
+
+
+@pytest.mark.parametrize("confidence", [0.9, float("nan")])
+def test_a_doubtful_accept_waits_for_a_neighbour(confidence):
+    rig = Rig()
+
+    def offer(name, query, reference):
+        return rig.offer(candidate(name, query, reference, on_route=True), Outcome.ACCEPT, confidence)
+
+    assert offer("lucky", 50, 1) == [("lucky", "HELD")]
+    assert offer("a", 51, 20) == [("a", "HELD")]
+    assert sorted(offer("b", 52, 21)) == [("a", "FORWARDED"), ("b", "FORWARDED")]
+    assert offer("c", 53, 22) == [("c", "FORWARDED")]
+    assert offer("late", 61, 2) == [("lucky", "EXPIRED"), ("late", "HELD")]
+    assert rig.step(100) == [("late", "EXPIRED")]
+
+
+message = st.tuples(st.sampled_from(["candidate", "decision", "wait"]), st.integers(0, 7))
+plan = st.tuples(st.integers(50, 54), st.integers(1, 9), st.booleans(), st.sampled_from([*Outcome, *[Outcome.ACCEPT] * 4]))
+
+
+@given(st.lists(plan, min_size=8, max_size=8), st.lists(message, min_size=10, max_size=60))
+def test_any_order_repeat_or_loss_of_messages(plans, messages):
+    rig = Rig(deadline=2)
+    for kind, index in messages:
+        query, reference, on_route, outcome = plans[index]
+        proposed = candidate(str(index), query, reference, on_route=on_route)
+        if kind == "candidate":
+            rig.gate.add_candidate(proposed)
+        elif kind == "decision":
+            rig.decide(proposed, outcome, 0.9)
+        rig.step(index if kind == "wait" else 0)
+    events = rig.events + rig.gate.flush()
+    finals = Counter(event.candidate_id for event in events if event.state != GateState.HELD)
+    assert finals == Counter({str(index) for kind, index in messages if kind != "wait"})
+    forwarded = [int(event.candidate_id) for event in events if event.closure]
+    for index in forwarded:
+        assert plans[index][3] == Outcome.ACCEPT and {("candidate", index), ("decision", index)} <= set(messages)
+    assert len({plans[index][0] for index in forwarded}) == len(forwarded)
+
+
+def test_it_waits_for_odometry_and_blocks_when_that_is_stale():
+    rig = Rig(use_odom=True)
+    for second in range(50):
+        rig.gate.add_odometry(OdometrySample(second * SECOND, planar_pose(0.01 * second, 0, 0)))
+    assert rig.offer(candidate("a", 50)) == []
+    rig.gate.add_odometry(OdometrySample(50 * SECOND + 1000, planar_pose(0.5, 0, 0)))
+    assert rig.step() == [("a", "FORWARDED")] and rig.events[0].closure.pose is None
+    assert rig.offer(candidate("b", 60)) + rig.step(3) == [("b", "BLOCKED")] and "stale" in rig.events[-1].reason
+
+
+def test_registration_gives_the_pose_between_base_frames():
+    a, b = (20, 16.2, np.pi + 0.1), (19.4, 15.9, np.pi - 0.15)
+    pose = register(rgbd_keyframe(50, *b, evening=True), rgbd_keyframe(1, *a))
+    error = between(between(planar_pose(*a), planar_pose(*b)), pose.reference_T_query)
+    assert distance_of(error) < 0.02 and angle_of(error) < 0.01
+    assert np.linalg.eigvalsh(pose.covariance).min() > 0 and np.diag(pose.covariance).max() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda keyframe: dataclasses.replace(keyframe, depth=None), "no depth"),
+        (lambda keyframe: dataclasses.replace(keyframe, camera=None), "CameraInfo"),
+        (lambda keyframe: dataclasses.replace(keyframe, base_T_camera=None), "tf_static"),
+        (lambda keyframe: dataclasses.replace(keyframe, depth=encode_depth(decode_depth(keyframe.depth) * 2)), "own depth"),
+        (lambda _: rgbd_keyframe(50, 0, 12, -np.pi / 2), "registration failed"),
+    ],
+)
+def test_a_failed_registration_blocks(spoil, cause):
+    rig = Rig(use_depth=True)
+    proposed = Candidate("a", spoil(rgbd_keyframe(50, 19.8, 16, np.pi)), rgbd_keyframe(1, 20, 16, np.pi))
+    assert rig.offer(proposed) == [("a", "BLOCKED")] and cause in rig.events[0].reason

@@ -1,0 +1,208 @@
+"""The node executables as processes, over DDS."""
+
+import signal
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import MOUNTAINS, ROOM, STREET, STREET_AGAIN, candidate, ref
+from mock_server import completion, honest
+from probe import pipeline
+from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs.msg import CompressedImage, Image
+
+from vpr_audit_ros import msg
+from vpr_audit_ros.images import Picture, RawImage, decode, encode_jpeg
+from vpr_audit_ros.nodes.base import CLOSURES
+from vpr_audit_ros.nodes.messages import header, image_message, rgb_message, time_message
+from vpr_audit_ros.nodes.processes import NodeProcesses
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.values import SECOND, GateState, Outcome
+
+pytestmark = pytest.mark.usefixtures("ros")
+THREE = ("retrieval_node", "auditor_node", "gate_node")
+
+
+def show(probe, second, image):
+    count = len(probe.heard["frames"])
+    probe.send("image", image_message(image, header(second * SECOND)))
+    probe.until(lambda: len(probe.heard["frames"]) > count)
+    return probe.heard["frames"][-1]
+
+
+def test_the_constants_match_the_messages():
+    assert all(getattr(msg.Verdict, each.name) == each for each in Outcome)
+    assert all(getattr(msg.GateEvent, each.name) == each for each in GateState)
+
+
+def test_three_nodes_with_the_vlm_judge(tiny_qwen):
+    settings = tiny_qwen.changed(recent_keyframes=0, max_candidates=1, skip_hopeless=False, corroborate=False)
+    with pipeline(settings, *THREE) as (probe, _):
+        probe.listen("audit_image", Image)
+        probe.connect("image", CompressedImage)
+        for second, image in enumerate((STREET, ROOM, STREET_AGAIN), 1):
+            show(probe, second, image)
+        probe.until(lambda: len(probe.heard["verdicts"]) == len(probe.final_events()) == 2 and probe.closed())
+        verdicts = [(verdict.outcome, verdict.reasoning) for verdict in probe.heard["verdicts"]]
+        assert verdicts == [(Outcome.REJECT, "they plainly differ"), (Outcome.ACCEPT, "both look alike")]
+        assert [decision.reasoning for decision in probe.heard["decisions"]] == ["", ""]
+        (closure,) = probe.heard["loop_closures"]
+        assert (closure.query_stamp.sec, closure.reference_stamp.sec, len(closure.query_in_reference)) == (3, 1, 0)
+        probe.until(lambda: probe.heard["audit_image"])
+        assert probe.heard["audit_image"][0].encoding == "rgb8"
+        late = []
+        probe.node.create_subscription(msg.LoopClosure, "loop_closures", late.append, CLOSURES)
+        probe.until(lambda: late)
+
+
+def test_cameras_of_every_kind():
+    raw = [RawImage("bgr8", 448, 336, 448 * 3, decode(image)[..., ::-1].tobytes()) for image in (STREET, ROOM, MOUNTAINS)]
+    with pipeline(Settings(recent_keyframes=0, max_candidates=1), "retrieval_node") as (probe, processes):
+        probe.says("retrieval_node", f"nothing on {processes.namespace}/image")
+        probe.connect("image", Image)
+        assert "depth image" in show(probe, 98, RawImage("32FC1", 2, 2, 8, bytes(16))).problem
+        assert "step 0" in show(probe, 99, RawImage("rgb8", 2, 2, 0, bytes(12))).problem
+        probe.says("retrieval_node", "cannot be used")
+        reports = [show(probe, second, raw[n % 3]) for n, second in enumerate((100, 101, 102, 100))]
+        assert reports[0].run == reports[2].run != reports[3].run != ""
+        probe.until(lambda: len({each.id for each in probe.heard["candidates"]}) == 3)
+        assert np.abs(decode(Picture(bytes(probe.heard["candidates"][-1].query.image.data))).astype(int) - decode(STREET)).mean() < 3
+
+        probe.disconnect("image")
+        probe.connect("image", Image, qos_profile_sensor_data)
+        for n in range(200):  # best effort, and with no stamps
+            probe.send("image", rgb_message(decode((ROOM, MOUNTAINS)[n % 2])[::4, ::4].copy(), header(0)))
+            probe.pause(0.25)
+            if len(probe.heard["candidates"]) >= 5:
+                break
+        assert probe.heard["candidates"][4].query.header.stamp.sec > 10**9
+
+
+def test_the_example_connects_ones_own_recognizer_and_optimizer(server):
+    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+    from own_slam import AuditedLoops
+
+    with pipeline(server.settings(recognizer="matches"), *THREE) as (probe, _):
+        factors = []
+        loops = AuditedLoops(probe.node, lambda *factor: factors.append(factor))
+        probe.connect("image", CompressedImage)
+        probe.until(loops.matches.get_subscription_count)
+        for query, reference in ((2, 1), (3, 1), (77, 1)):  # ahead of their images, and the last has none
+            loops.propose(time_message(query * SECOND), time_message(reference * SECOND), 0.9)
+        for second, image in enumerate((STREET, ROOM, STREET_AGAIN), 1):
+            show(probe, second, image)
+        probe.until(lambda: len(probe.final_events()) == 3)
+        assert [event.state for event in probe.final_events()] == [GateState.BLOCKED, GateState.FORWARDED, GateState.BLOCKED]
+        assert factors == [(time_message(SECOND), time_message(3 * SECOND), None)]
+
+
+def test_faults_block_and_work_resumes(server):
+    black = encode_jpeg(np.zeros((60, 80, 3), np.uint8))
+    server.reply = lambda _: (503, "still loading")
+    with pipeline(server.settings(server_requests=1, server_retries=0, queue_size=8, deadline=4), *THREE[1:], wait=False) as (probe, _):
+        probe.says("auditor_node", "still loading")
+        probe.connect("candidates", msg.Candidate, listeners=2)
+        numbers = iter(range(100, 1000))
+
+        def outcomes(count=1, **fields):
+            names = [str(next(numbers)) for _ in range(count)]
+            probe.propose(*(candidate(name, int(name), **fields) for name in names))
+            for topic in ("verdicts", "gate_events"):
+                probe.until(lambda topic=topic: set(names) <= {each.candidate_id for each in probe.heard[topic]})
+            return Counter(Outcome(each.outcome).name for each in probe.heard["verdicts"] if each.candidate_id in names)
+
+        assert outcomes() == {"TIMEOUT": 1}
+        server.reply = honest
+        probe.wait_ready("auditor_node")
+        assert outcomes(images=(black, black)) == {"ERROR": 1}
+        for reply in (completion("!!!!"), completion(None, refusal="no")):
+            server.reply = lambda _, reply=reply: reply
+            assert outcomes() == {"ERROR": 1}
+
+        server.reply = lambda request: time.sleep(6) or honest(request)
+        start = time.monotonic()
+        found = outcomes(50)
+        assert set(found) == {"DROPPED", "TIMEOUT"} and found["TIMEOUT"] <= 9
+        assert sum(tick > start for tick in probe.heard["diagnostics of auditor_node"]) >= 3
+        probe.says("auditor_node", "still busy")
+        server.reply = honest
+        probe.pause(2)
+        assert not probe.closed()
+        assert outcomes() == {"ACCEPT": 1}
+        probe.until(probe.closed)
+        assert len(probe.closed()) == 1 and len(probe.final_events()) == len(probe.heard["verdicts"]) == 55
+
+
+def test_killed_nodes_repeat_nothing_and_every_candidate_is_reported(server):
+    with pipeline(server.settings(deadline=2), *THREE[1:]) as (probe, processes):
+
+        def kill(name):
+            processes.running[name].kill()
+            processes.running[name].wait()
+            probe.pause(0.2)
+            del probe.statuses[name]
+
+        probe.connect("candidates", msg.Candidate, listeners=2)
+        probe.propose(candidate("before", 50))
+        probe.until(probe.closed)
+        probe.pause(0.3)
+        kill("gate_node")
+        probe.propose(candidate("no gate", 51))
+        probe.until(lambda: len(probe.heard["verdicts"]) == 2)
+        processes.start("gate_node")
+        probe.until(lambda: len(probe.final_events()) == 2)
+        kill("auditor_node")
+        probe.propose(candidate("no auditor", 52))
+        probe.says("gate_node", "no decision")
+        processes.start("auditor_node")
+        probe.wait_ready("auditor_node")
+        probe.propose(candidate("after", 53))
+        probe.until(lambda: len(probe.closed()) == 2 and len(probe.final_events()) == 4)
+        assert [(event.candidate_id, GateState(event.state).name) for event in probe.final_events()] == [
+            ("before", "FORWARDED"), ("no gate", "BLOCKED"), ("no auditor", "NO_VERDICT"), ("after", "FORWARDED"),
+        ]  # fmt: skip
+        assert probe.closed() == ["before", "after"]
+
+
+def test_two_robots_do_not_mix():
+    with pipeline(Settings(), "gate_node") as (one, _), pipeline(Settings(), "gate_node") as (two, _):
+        for probe, outcome in ((one, Outcome.ACCEPT), (two, Outcome.REJECT)):
+            probe.connect("candidates", msg.Candidate)
+            probe.connect("decisions", msg.Verdict)
+            probe.propose(candidate("same id"))
+            probe.send("decisions", msg.Verdict(candidate_id="same id", outcome=int(outcome)))
+            probe.until(probe.final_events)
+        one.pause(0.3)
+        assert (one.closed(), two.closed(), len(one.final_events())) == (["same id"], [], 1)
+        assert one.heard["loop_closures"][0].query_id == ref(50).id
+
+
+@pytest.mark.parametrize(("moment", "number"), [("importing", signal.SIGINT), ("loading", signal.SIGTERM), ("auditing", signal.SIGINT)])
+def test_a_signal_ends_the_nodes_promptly_and_quietly(server, tmp_path, moment, number):
+    if moment == "loading":
+        server.reply = lambda request: time.sleep(20) or honest(request)
+    with (tmp_path / "log").open("w") as log, pipeline(server.settings(), *THREE[1:], output=log, wait=moment == "auditing") as (probe, processes):
+        probe.pause(0.5)
+        if moment == "auditing":
+            server.requests, server.reply = [], lambda request: time.sleep(20) or honest(request)
+            probe.connect("candidates", msg.Candidate, listeners=2)
+            probe.propose(candidate("open"))
+        if moment != "importing":
+            probe.until(lambda: server.requests)
+        for process in processes.running.values():
+            process.send_signal(number)
+        assert [process.wait(5) for process in processes.running.values()] == [0, 0]
+        if moment == "auditing":
+            probe.until(lambda: probe.final_events() and probe.heard["verdicts"])
+            assert not probe.closed()
+    assert "Traceback" not in (tmp_path / "log").read_text()
+
+
+def test_a_misspelt_parameter_is_refused(tmp_path):
+    with (tmp_path / "log").open("w") as log, NodeProcesses({"use_odm": True}, log) as processes:
+        processes.start("gate_node")
+        assert processes.running["gate_node"].wait(60) == 2
+    assert "did you mean 'use_odom'" in (tmp_path / "log").read_text()

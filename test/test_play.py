@@ -1,0 +1,115 @@
+"""The commands that start the nodes, and the launch file."""
+
+import signal
+import subprocess
+import uuid
+
+import psutil
+import pytest
+from helpers import CAMERA, MOUNTING, candidate, drive, options, read_out, ref
+from mock_server import verdict
+from probe import Probe
+from rclpy.serialization import serialize_message
+
+from vpr_audit_ros.demo.building import Building
+from vpr_audit_ros.images import RawImage
+from vpr_audit_ros.nodes import messages
+from vpr_audit_ros.offline.bag_writer import BagWriter
+from vpr_audit_ros.offline.bags import typestore
+from vpr_audit_ros.values import SECOND, Closure, Outcome, Verdict
+
+
+def vpr_audit(*arguments):
+    return subprocess.run(["vpr-audit", *map(str, arguments)], capture_output=True, text=True, timeout=600)
+
+
+def write_ours(bag, topic, message):
+    kind = f"vpr_audit_ros/msg/{type(message).__name__}"
+    bag.write(topic, SECOND, typestore(False).deserialize_cdr(serialize_message(message), kind))
+
+
+@pytest.fixture(scope="module")
+def bag(tmp_path_factory):
+    """Raw RGB-D and odometry, played twice with the same stamps, beside an old run's accept and closure."""
+    path = tmp_path_factory.mktemp("bag") / "bag"
+    with BagWriter(path) as writer:
+        write_ours(writer, "/candidates", messages.candidate_message(candidate("old")))
+        write_ours(writer, "/decisions", messages.verdict_message(Verdict("old", ref(50), ref(1), Outcome.ACCEPT)))
+        write_ours(writer, "/loop_closures", messages.closure_message(Closure("old", ref(50), ref(1))))
+        writer.static_transform(SECOND, "base_link", "camera", MOUNTING)
+        for n, (pose, rgb, depth) in enumerate(drive()):
+            stamp, time = (n % 12 + 2) * SECOND, (n + 2) * SECOND
+            writer.image("/cam/image", stamp, RawImage("rgb8", 320, 240, 960, rgb.tobytes()), time)
+            writer.image("/cam/depth", stamp + 10**6, RawImage("32FC1", 320, 240, 1280, depth.astype("<f4").tobytes()), time + 1)
+            writer.camera_info("/cam/camera_info", time, CAMERA)
+            writer.odometry("/odom", stamp, pose, time)
+    return path
+
+
+def test_play_and_eval_forward_the_same_closures_and_no_recorded_one(bag, tmp_path):
+    closures = []
+    for command in ("play", "eval"):
+        done = vpr_audit(command, bag, "--depth-topic=/cam/depth", "--odom-topic=/odom", "--judge=geometric", "--out", tmp_path)
+        assert done.returncode == 0, done.stderr
+        closures.append([(row["query"], row["reference"]) for row in read_out(tmp_path)[1] if row["forwarded"] == "true"])
+        assert (command == "play") == ("ACCEPT: " in done.stdout)
+    assert closures[0] == closures[1] and len(closures[0]) >= 8
+    assert all(query == reference for query, reference in closures[0])  # the second lap repeats the first's stamps
+
+
+def test_play_stops_when_the_judge_is_refused(loop_folder, server):
+    server.reply = lambda _: verdict(True)
+    done = vpr_audit("play", loop_folder, *options(server.settings()))
+    assert done.returncode == 2 and "failed its self-test" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_an_interrupted_play_leaves_whole_files_and_no_nodes(loop_folder, tmp_path):
+    command = ["vpr-audit", "play", loop_folder, "--judge=geometric", "--recent-keyframes=1", "--out", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        assert "->" in process.stdout.readline()
+        nodes = psutil.Process(process.pid).children()
+        process.send_signal(signal.SIGTERM)
+        _, errors = process.communicate(timeout=20)
+    assert process.returncode == 130 and "Traceback" not in errors and len(nodes) == 3
+    assert read_out(tmp_path)[0]["summary"]["partial"] and not any(node.is_running() for node in nodes)
+
+
+def test_two_corridors_are_identical_pixel_for_pixel():
+    building = Building()
+    assert all((building.photograph(x, 0, 0)[0] == building.photograph(x + 12, 8, 0)[0]).all() for x in (2, 6, 10))
+
+
+def test_the_demo(tmp_path):
+    done = vpr_audit("demo", "--out", tmp_path)
+    assert done.returncode == 0 and "simulated" in done.stdout and "Judge: geometric" in done.stdout, done.stderr
+    results, _ = read_out(tmp_path)
+    summary, errors = results["summary"], results["summary"]["trajectory_error"]
+    assert summary["false_forwarded"] == 0 and summary["true_forwarded"] >= summary["true_candidates"] / 2
+    assert all(count["proposed"] >= 10 for count in results["look_alikes"].values())
+    assert errors["gated"] < min(errors["odometry"] / 3, 1.2 * errors["true_only"]) and errors["ungated"] > errors["odometry"]
+    assert 'id="maps"' in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.usefixtures("ros")
+def test_the_launch_file_replays_a_bag_and_restarts_its_nodes(bag):
+    pytest.importorskip("ros2launch", reason="ros2 launch is not installed")
+    from nav_msgs.msg import Path
+
+    probe = Probe(f"/robot_{uuid.uuid4().hex[:6]}")
+    probe.listen("path", Path)
+    arguments = [f"namespace:={probe.node.get_namespace()}", f"bag:={bag}", "judge:=geometric", "backend:=gtsam"]
+    arguments += ["image_topic:=/cam/image", "depth_topic:=/cam/depth", "odom_topic:=/odom", "use_sim_time:=true"]
+    with subprocess.Popen(["ros2", "launch", "vpr_audit_ros", "audit.launch.py", *arguments]) as launch:
+        try:
+            probe.until(lambda: len(probe.heard["frames"]) == 24 and len(probe.closed()) >= 8 and probe.heard["path"], 180)
+            assert "old" not in probe.closed() and probe.heard["loop_closures"][0].query_in_reference
+            for name in ("retrieval_node", "auditor_node", "gate_node"):
+                next(each for each in psutil.Process(launch.pid).children() if name in each.cmdline()[1]).kill()
+                probe.pause(1)
+                del probe.statuses[name]
+                probe.wait_ready(name)
+            assert len(set(probe.closed())) == len(probe.closed())
+        finally:
+            launch.send_signal(signal.SIGINT)
+            probe.node.destroy_node()
+    assert launch.returncode == 0

@@ -1,0 +1,100 @@
+import itertools
+import threading
+import time
+
+import numpy as np
+import pytest
+from helpers import ROOM, STREET, ColourJudge, candidate
+
+from vpr_audit_ros.audit.auditor import Auditor
+from vpr_audit_ros.audit.work_queue import WorkQueue
+from vpr_audit_ros.images import Picture, encode_jpeg, pair_digest
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.values import Evidence, Outcome
+
+
+class Rig:
+    def __init__(self, **changes):
+        settings = Settings(**changes)
+        self.judge, self.decisions, self.verdicts = ColourJudge(), [], []
+        self.auditor = Auditor(self.judge, settings)
+        self.queue = WorkQueue(settings, self.decisions.append, lambda verdict, _: self.verdicts.append(verdict))
+
+    def until(self, condition):
+        end = time.monotonic() + 10
+        while not condition():
+            assert time.monotonic() < end
+            self.queue.expire()
+            time.sleep(0.005)
+
+    def outcomes(self):
+        assert len({verdict.candidate_id for verdict in self.decisions}) == len(self.decisions)
+        return {verdict.candidate_id: verdict.outcome.name for verdict in self.decisions}
+
+
+def test_a_full_queue_drops_second_chances_first_and_then_the_oldest():
+    rig = Rig(queue_size=2)
+    for query, (name, rank) in enumerate((("a", 1), ("b", 2), ("c", 1), ("d", 1))):
+        rig.queue.submit(candidate(name, query, rank=rank))
+    assert list(rig.outcomes()) == ["b", "a"]
+    rig.queue.start(rig.auditor)  # as when the model has loaded
+    rig.until(lambda: len(rig.verdicts) == 4)
+    assert rig.outcomes() == {"a": "DROPPED", "b": "DROPPED", "c": "ACCEPT", "d": "ACCEPT"}
+
+
+def test_a_hung_judge_times_out_and_its_late_accept_is_ignored():
+    rig, release = Rig(deadline=0.3), threading.Event()
+    rig.judge.before = lambda _: release.wait()
+    rig.queue.start(rig.auditor)
+    rig.queue.submit(candidate("hung"))
+    rig.queue.submit(candidate("behind", 51))
+    rig.until(lambda: len(rig.verdicts) == 2 and rig.queue.is_stuck())
+    release.set()
+    rig.queue.submit(candidate("later", 52))
+    rig.until(lambda: len(rig.verdicts) == 3)
+    assert rig.outcomes() == {"hung": "TIMEOUT", "behind": "TIMEOUT", "later": "ACCEPT"}
+
+
+def test_reasoning_yields_to_decisions_and_is_cut_before_a_drop():
+    rig, release = Rig(queue_size=1), threading.Event()
+    rig.judge.rest = lambda: (time.sleep(0.005) or "and so on" for _ in itertools.count())
+    rig.queue.start(rig.auditor)
+    for count, name in enumerate("ab", 1):
+        rig.queue.submit(candidate(name, count))
+        rig.until(lambda count=count: len(rig.decisions) == count)
+    assert not rig.verdicts
+    rig.judge.before = lambda _: release.wait()
+    for query, name in enumerate("cde", 10):
+        rig.queue.submit(candidate(name, query))
+    assert [(v.candidate_id, v.outcome) for v in rig.verdicts[:2]] == [("a", Outcome.ACCEPT), ("b", Outcome.ACCEPT)]
+    assert "reasoning cut: overload" in rig.verdicts[0].reasoning and rig.verdicts[2].outcome == Outcome.DROPPED
+    rig.queue.stop("stopping")
+    release.set()
+    assert sorted(verdict.candidate_id for verdict in rig.verdicts) == list("abcde")
+
+
+@pytest.mark.parametrize(("forwarded", "second"), [(True, "SKIPPED"), (False, "ACCEPT")])
+def test_a_second_chance_is_skipped_only_if_the_first_was_forwarded(forwarded, second):
+    rig = Rig()
+    rig.queue.submit(candidate("first"))
+    rig.queue.submit(candidate("second", reference=20, rank=2))
+    rig.queue.start(rig.auditor)
+    rig.until(lambda: rig.decisions)
+    rig.queue.hear_gate("first", forwarded)
+    rig.until(lambda: len(rig.verdicts) == 2)
+    assert rig.outcomes() == {"first": "ACCEPT", "second": second}
+
+
+def test_unusable_images_and_a_failing_judge_are_errors():
+    rig, black = Rig(), encode_jpeg(np.zeros((40, 40, 3), np.uint8))
+    pairs = [(black, black), (STREET, Picture(STREET.data[:999])), (STREET, ROOM)]
+    rulings = rig.auditor.audit([candidate("x", images=images) for images in pairs])
+    assert [ruling.outcome for ruling in rulings] == [Outcome.ERROR, Outcome.ERROR, Outcome.REJECT]
+    rig.judge.before = lambda _: 1 / 0
+    assert rig.auditor.audit([candidate("x")])[0].outcome == Outcome.ERROR
+
+
+@pytest.mark.parametrize(("digest", "outcome"), [(pair_digest(STREET, ROOM), Outcome.SKIPPED), ("other", Outcome.REJECT)])
+def test_evidence_counts_only_for_its_own_images(digest, outcome):
+    hopeless = candidate("x", images=(STREET, ROOM), evidence=Evidence(digest, 2, 0, 20, 3.0))
+    assert Rig().auditor.audit([hopeless])[0].outcome == outcome

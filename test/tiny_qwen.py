@@ -1,0 +1,71 @@
+"""The real Qwen2.5-VL class and processor, shrunk, and fitted to say whether two drawn scenes are the same."""
+
+import itertools
+
+import numpy as np
+import torch
+from transformers import Qwen2_5_VLConfig, Qwen2_5_VLForConditionalGeneration
+
+from vpr_audit_ros.audit import scenes
+from vpr_audit_ros.audit.engine import PlainEngine
+from vpr_audit_ros.audit.judge import Pair
+from vpr_audit_ros.audit.prompt import ANSWER_START, REASONING_START
+from vpr_audit_ros.audit.stand_in import stand_in_processor
+from vpr_audit_ros.settings import Settings
+
+PROMPT = "Answer is_same_place."
+REPLIES = {True: f' true{REASONING_START}both look alike"}}', False: f' false{REASONING_START}they plainly differ"}}'}
+
+
+def shrunken_model(tokenizer, spread=0.02):
+    ids = tokenizer.convert_tokens_to_ids
+    config = Qwen2_5_VLConfig(
+        text_config={
+            "vocab_size": len(tokenizer), "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2,
+            "num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": spread,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]},
+            "bos_token_id": None, "eos_token_id": ids("<|im_end|>"),
+        },
+        vision_config={
+            "depth": 2, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 64,
+            "fullatt_block_indexes": [1], "initializer_range": spread,
+        },
+        image_token_id=ids("<|image_pad|>"), video_token_id=ids("<|video_pad|>"),
+        vision_start_token_id=ids("<|vision_start|>"), vision_end_token_id=ids("<|vision_end|>"),
+    )  # fmt: skip
+    torch.manual_seed(0)
+    return Qwen2_5_VLForConditionalGeneration(config).eval()
+
+
+def fit_and_save(folder):
+    (folder / "prompt.txt").write_text(PROMPT)
+    settings = Settings(model=str(folder), prompt_file=str(folder / "prompt.txt"), max_image_tokens=6)
+    processor = stand_in_processor(" ".join([PROMPT, *REPLIES.values()]))
+    model = shrunken_model(processor.tokenizer, spread=0.1)
+    engine, rng = PlainEngine(model, processor, PROMPT, settings), np.random.default_rng(0)
+    drawn = [scenes.street(), scenes.room(), scenes.mountains()]
+
+    def example(a, b):
+        views = (scenes.photograph(drawn[i], rng.uniform(0, 0.03), rng.uniform(0.97, 1.13), 9) for i in (a, b))
+        return engine.inputs(Pair(*views), ANSWER_START + REPLIES[a == b])
+
+    pairs = [*itertools.product(range(3), repeat=2), (0, 0), (1, 1), (2, 2)]
+    examples = [[example(*pair) for pair in pairs] for _ in range(6)]
+    batches = [{key: torch.cat([each[key] for each in group]) for key in group[0]} for group in examples]
+    length = len(processor.tokenizer.encode(REPLIES[True]))
+    model.model.visual.requires_grad_(False)
+    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
+    for batch in itertools.islice(itertools.cycle(batches), 1500):
+        logits = model(**batch).logits[:, -length - 1 : -1]
+        losses = torch.nn.functional.cross_entropy(logits.mT, batch["input_ids"][:, -length:], reduction="none")
+        if losses.max() < 0.02:
+            break
+        optimizer.zero_grad()
+        (losses.mean() + losses[:, 0].mean()).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+    else:
+        raise AssertionError("the tiny model did not learn")
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return settings
