@@ -53,7 +53,11 @@ class Graph:
             if b == a + 1:
                 self.steps.append(edge)
             else:
-                self.loops.append(Loop(min(a, b), max(a, b), edge.measured() if a < b else edge.measured().inverse(), edge.noiseModel()))
+                self.loops.append(
+                    Loop(
+                        min(a, b), max(a, b), edge.measured() if a < b else edge.measured().inverse(), edge.noiseModel()
+                    )
+                )
         self.steps.sort(key=lambda edge: edge.keys()[0])
         self.odometry = [type(self.steps[0].measured())()]
         for step in self.steps:
@@ -75,7 +79,11 @@ class Graph:
             graph.add(step)
         for loop in loops:
             huber = gtsam.noiseModel.Robust.Create(gtsam.noiseModel.mEstimator.Huber(1.345), loop.noise)
-            graph.add(getattr(gtsam, f"BetweenFactor{kind}")(loop.reference, loop.query, loop.pose, huber if robust == "huber" else loop.noise))
+            graph.add(
+                getattr(gtsam, f"BetweenFactor{kind}")(
+                    loop.reference, loop.query, loop.pose, huber if robust == "huber" else loop.noise
+                )
+            )
         for key, pose in enumerate(self.odometry):
             guess.insert(key, pose)
         if robust == "gnc":
@@ -104,9 +112,17 @@ class Graph:
             reference, noise = int(rng.choice(choices)), self.loops[rng.integers(len(self.loops))].noise
             run = []
             for k in range(length):  # each follows from the first and the odometry, so they agree with each other
-                pose = self.odometry[reference + k].between(self.odometry[reference]).compose(self.odometry[query].between(self.odometry[query + k]))
+                pose = (
+                    self.odometry[reference + k]
+                    .between(self.odometry[reference])
+                    .compose(self.odometry[query].between(self.odometry[query + k]))
+                )
                 apart = np.linalg.norm(positions[query + k] - positions[reference + k])
-                run += [Loop(reference + k, query + k, pose, noise, band) for band, (low, high) in BANDS.items() if low < apart <= high]
+                run += [
+                    Loop(reference + k, query + k, pose, noise, band)
+                    for band, (low, high) in BANDS.items()
+                    if low < apart <= high
+                ]
             loops += run if len(run) == length else []
         return loops
 
@@ -114,16 +130,26 @@ class Graph:
         """The closures forwarded, and the seconds that each decision took."""
         admission = Admission(Settings(use_odom=True))
         assert admission.consistency is not None
-        spreads = [np.diag(in_space(step.measured(), step.noiseModel()).covariance).reshape(2, 3).max(1) for step in self.steps]
-        for index, (pose, variance) in enumerate(zip(self.odometry, np.cumsum([np.zeros(2), *spreads], 0), strict=True)):
-            admission.consistency.odometry.add(OdometrySample(index * self.period, gtsam.Pose3(pose).matrix(), *variance))
+        spreads = [
+            np.diag(in_space(step.measured(), step.noiseModel()).covariance).reshape(2, 3).max(1) for step in self.steps
+        ]
+        for index, (pose, variance) in enumerate(
+            zip(self.odometry, np.cumsum([np.zeros(2), *spreads], 0), strict=True)
+        ):
+            admission.consistency.odometry.add(
+                OdometrySample(index * self.period, gtsam.Pose3(pose).matrix(), *variance)
+            )
         forwarded, seconds = [], []
         for number, loop in enumerate(loops):
-            query, reference = (KeyframeRef("run", index, index * self.period) for index in (loop.query, loop.reference))
+            query, reference = (
+                KeyframeRef("run", index, index * self.period) for index in (loop.query, loop.reference)
+            )
             start = time.perf_counter()
             admission.advance(query)
             with contextlib.suppress(Blocked):
-                events = admission.admit(Closure(str(number), query, reference, pose=in_space(loop.pose, loop.noise)), False)
+                events = admission.admit(
+                    Closure(str(number), query, reference, pose=in_space(loop.pose, loop.noise)), False
+                )
                 forwarded += [loops[int(event.candidate_id)] for event in events if event.closure]
             seconds.append(time.perf_counter() - start)
         return forwarded, seconds
@@ -145,11 +171,16 @@ def measure(graph: Graph, seeds: int, rival_seeds: int) -> None:
             errors[robust].append(graph.error(loops, robust))
     for kind in ("true", *BANDS):
         print(f"  {kind}: {passed[kind]} of {offered[kind]} forwarded ({passed[kind] / offered[kind]:.2%})")
-    print(f"  decision: median {np.median(seconds) * 1000:.1f} ms, 99th percentile {np.percentile(seconds, 99) * 1000:.0f} ms")
+    print(
+        f"  decision: median {np.median(seconds) * 1000:.1f} ms, 99th percentile {np.percentile(seconds, 99) * 1000:.0f} ms"
+    )
     print(f"  error: odometry {graph.error([]):.2f} m, clean graph {graph.error(graph.loops):.2f} m")
     for name, values in errors.items():
         if values:
-            print(f"    {name}: median {np.median(values):.2f} m, worst {max(values):.2f} m of {len(values)} seeds", flush=True)
+            print(
+                f"    {name}: median {np.median(values):.2f} m, worst {max(values):.2f} m of {len(values)} seeds",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

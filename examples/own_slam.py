@@ -6,7 +6,6 @@ from builtin_interfaces.msg import Time
 from geometry_msgs.msg import PoseWithCovariance
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
-
 from vpr_audit_ros.msg import LoopClosure, Match
 
 AddFactor = Callable[[Time, Time, PoseWithCovariance | None], None]

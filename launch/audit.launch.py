@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from launch import LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown, TimerAction
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
+
+from launch import LaunchContext, LaunchDescription
 
 REFUSED = 2
 RESTART_DELAY = 1.0
@@ -67,7 +68,11 @@ def start(context: LaunchContext) -> list[Node]:
     node_topics = topics | (rtabmap_topics(given["rtabmap_namespace"] or "/rtabmap") if backend == "rtabmap" else {})
 
     def node(name: str, remap: dict[str, str], **own: str) -> dict[str, Any]:
-        values = {key: ParameterValue(value, value_type=str) if isinstance(value, str) else value for key, value in (settings | own).items() if value != ""}
+        values = {
+            key: ParameterValue(value, value_type=str) if isinstance(value, str) else value
+            for key, value in (settings | own).items()
+            if value != ""
+        }
         return {
             "package": "vpr_audit_ros",
             "executable": f"{name}_node",

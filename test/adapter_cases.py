@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from cslam_common_interfaces.msg import IntraRobotLoopClosure, KeyframeRGB
 from geometry_msgs.msg import TransformStamped
-from helpers import CAMERA, MOUNTING, ROOM, STREET, STREET_AGAIN, drive, ref
+from helpers import CAMERA, MOUNTING, ROOM, STREET, STREET_AGAIN, drive, ref, view
 from probe import pipeline
 from rtabmap_msgs.msg import Info, MapData, MapGraph, Node
 from rtabmap_msgs.srv import AddLink
@@ -39,14 +39,19 @@ def test_rtabmap_gets_audited_links():
     settings = Settings(judge="geometric", use_depth=True, recent_keyframes=0, max_candidates=1, corroborate=False)
     with pipeline(settings, "rtabmap_node", "retrieval_node", "auditor_node", "gate_node") as (probe, _):
         links = []
-        probe.node.create_service(AddLink, "rtabmap/add_link", lambda request, reply: links.append(request.link) or reply)
+        probe.node.create_service(
+            AddLink, "rtabmap/add_link", lambda request, reply: links.append(request.link) or reply
+        )
         probe.connect("rtabmap/mapData", MapData)
         probe.connect("rtabmap/mapGraph", MapGraph)
         probe.connect("loop_closures", msg.LoopClosure)
-        views = {7: drive()[0], 8: drive()[9], 9: drive()[12]}
+        views = {7: drive()[0], 8: drive()[9], 9: view(22.8, 16.1, np.pi + 0.05)}
         for count, (node_id, (_, rgb, depth)) in enumerate(views.items(), 1):
             floats = cv2.imencode(".png", depth.astype("<f4")[..., None].view("u1"))[1].tobytes()
-            probe.send("rtabmap/mapData", map_data(node_id, encode_jpeg(rgb), floats if node_id == 9 else encode_depth(depth).data))
+            probe.send(
+                "rtabmap/mapData",
+                map_data(node_id, encode_jpeg(rgb), floats if node_id == 9 else encode_depth(depth).data),
+            )
             probe.until(lambda count=count: len(probe.heard["frames"]) == count)
         probe.until(lambda: links)
         assert (links[0].from_id, links[0].to_id, links[0].type) == (7, 9, 4) and min(links[0].information[::7]) > 0
@@ -54,7 +59,11 @@ def test_rtabmap_gets_audited_links():
         probe.send("rtabmap/mapGraph", MapGraph(links=links))
         probe.until(lambda: probe.value("rtabmap_node", "links confirmed") == "1")
 
-        for query, pose in ((8, None), (8, RelativePose(np.eye(4), np.zeros((6, 6)))), (99, RelativePose(np.eye(4), np.eye(6)))):
+        for query, pose in (
+            (8, None),
+            (8, RelativePose(np.eye(4), np.zeros((6, 6)))),
+            (99, RelativePose(np.eye(4), np.eye(6))),
+        ):
             probe.send("loop_closures", messages.closure_message(Closure("bad", ref(query), ref(7), pose=pose)))
         probe.until(lambda: probe.value("rtabmap_node", "links not sent") == "3")
         assert len(links) == 1
@@ -74,7 +83,10 @@ def test_rtabmap_report_only_changes_nothing(server):
         for node_id, image in enumerate((STREET, ROOM, STREET_AGAIN), 1):
             probe.send("rtabmap/mapData", map_data(node_id, image))
         probe.until(lambda: len(probe.heard["verdicts"]) == 2)
-        assert {each.query_id: each.outcome for each in probe.heard["verdicts"]} == {2: Outcome.REJECT, 3: Outcome.ACCEPT}
+        assert {each.query_id: each.outcome for each in probe.heard["verdicts"]} == {
+            2: Outcome.REJECT,
+            3: Outcome.ACCEPT,
+        }
         assert not probe.node.get_client_names_and_types_by_node("rtabmap_node", processes.namespace)
 
 
@@ -86,7 +98,9 @@ def test_swarm_slam_passes_on_accepted_closures_unchanged(server):
         pixels = [decode(image)[..., ::-1] for image in (STREET, ROOM, STREET_AGAIN)] + [decode(ROOM)[..., 0]]
         for number, image in enumerate(pixels):
             raw = RawImage("rgb8", 448, 336, image[0].size, image.tobytes())
-            probe.send("cslam/keyframe_data", KeyframeRGB(id=number, image=messages.image_message(raw, messages.header(0))))
+            probe.send(
+                "cslam/keyframe_data", KeyframeRGB(id=number, image=messages.image_message(raw, messages.header(0)))
+            )
         transform = messages.transform_message(planar_pose(0.4, -0.2, 0.3))
         claims = [
             IntraRobotLoopClosure(keyframe0_id=a, keyframe1_id=b, success=success, transform=transform)
@@ -102,7 +116,11 @@ def test_the_mounting_comes_from_tf_static():
     with pipeline(Settings(use_depth=True, recent_keyframes=0), "retrieval_node") as (probe, _):
         mast, links = planar_pose(0.1, 0.2, 0.7), []
         for parent, child, pose in (("mast", "eye", between(mast, MOUNTING)), ("base_link", "mast", mast)):
-            links.append(TransformStamped(header=messages.header(0, parent), child_frame_id=child, transform=messages.transform_message(pose)))
+            links.append(
+                TransformStamped(
+                    header=messages.header(0, parent), child_frame_id=child, transform=messages.transform_message(pose)
+                )
+            )
         probe.connect("/tf_static", TFMessage, LATCHED)
         probe.send("/tf_static", TFMessage(transforms=links))
         probe.connect("camera_info", CameraInfo)

@@ -50,7 +50,9 @@ def test_storages_with_good_bad_and_no_metadata(tmp_path, storage, mode):
 def test_an_unknown_type_and_no_definitions(tmp_path):
     bag = write(tmp_path / "bag")
     db = sqlite3.connect(bag / "bag.db3")
-    db.executescript("DELETE FROM message_definitions; UPDATE topics SET type = 'acme/msg/Secret' WHERE name = '/chatter'")
+    db.executescript(
+        "DELETE FROM message_definitions; UPDATE topics SET type = 'acme/msg/Secret' WHERE name = '/chatter'"
+    )
     db.close()
     assert images_in(bag) == (IMAGES, [])
 
@@ -122,7 +124,9 @@ def test_real_bags_without_images_are_refused_with_their_contents(data, name, li
         images_in(data / "rosbags" / name)
 
 
-@pytest.mark.parametrize(("name", "topic"), [("kapture/trimmed_locoffice.bag", "/camera/fisheye1/image_raw"), ("ros2bag_tools/images", "")])
+@pytest.mark.parametrize(
+    ("name", "topic"), [("kapture/trimmed_locoffice.bag", "/camera/fisheye1/image_raw"), ("ros2bag_tools/images", "")]
+)
 def test_real_bags_with_images(data, name, topic):
     images, damage = images_in(data / "rosbags" / name, topic=topic)
     assert images and not damage and all(decode(image).size for image in images)

@@ -35,10 +35,27 @@ def pairs(tmp_path):
 def test_a_folder_as_a_robot_would_see_it(loop_folder, tmp_path):
     folder = shutil.copytree(loop_folder.parent, tmp_path / "copy") / "images"
     (folder / "5a.jpg").write_bytes(STREET.data[:2000])
-    assert run("eval", folder, "--out", tmp_path, "--ground-truth", folder.parent / "truth.csv", "--recent-keyframes=6", *GEOMETRIC) == 0
+    assert (
+        run(
+            "eval",
+            folder,
+            "--out",
+            tmp_path,
+            "--ground-truth",
+            folder.parent / "truth.csv",
+            "--recent-keyframes=6",
+            *GEOMETRIC,
+        )
+        == 0
+    )
     results, rows = read_out(tmp_path)
     summary = results["summary"]
-    assert (summary["frames"], summary["unusable_frames"], summary["revisits"], summary["false_forwarded"]) == (25, 1, 12, 0)
+    assert (summary["frames"], summary["unusable_frames"], summary["revisits"], summary["false_forwarded"]) == (
+        25,
+        1,
+        12,
+        0,
+    )
     assert summary["revisits_closed"] >= 9 and summary["candidates"] == len(rows) == sum(summary["outcomes"].values())
     assert set(results["baselines"]) == {"l2", "pa", "sift"} and results["baselines"]["sift"]["auc_pr"] > 0.9
 
@@ -51,7 +68,12 @@ def test_several_judges_give_one_table(pairs, tmp_path, tiny_qwen):
     results, _ = read_out(tmp_path / "out")
     assert [each["judge"].split()[0] for each in results["comparison"]] == ["geometric", "vlm"]
     for each in results["comparison"]:
-        assert [read_out(tmp_path / "out" / each["folder"])[0]["summary"][key] for key in ("tp", "fp", "tn", "fn")] == [1, 0, 3, 0]
+        assert [read_out(tmp_path / "out" / each["folder"])[0]["summary"][key] for key in ("tp", "fp", "tn", "fn")] == [
+            1,
+            0,
+            3,
+            0,
+        ]
     assert set(results["baselines"]) == {"sift", "superpoint"}
 
 
@@ -79,7 +101,14 @@ def test_a_changed_prompt_or_image_is_audited_again(pairs, tmp_path, server):
 
 def test_killed_half_way_it_resumes_to_the_same_files(loop_folder, tmp_path, server):
     def command(out):
-        return ["eval", str(loop_folder), "--out", str(tmp_path / out), "--recent-keyframes=6", *options(server.settings(server_requests=1))]
+        return [
+            "eval",
+            str(loop_folder),
+            "--out",
+            str(tmp_path / out),
+            "--recent-keyframes=6",
+            *options(server.settings(server_requests=1)),
+        ]
 
     assert run(*command("whole")) == 0
     total, server.requests = len(server.requests), []
@@ -105,7 +134,10 @@ def test_recorded_candidates_are_audited_again(tmp_path):
             bag.write("/robot/candidates", time_ns, typestore(False).deserialize_cdr(serialize_message(message), kind))
         bag.camera_info("/camera_info", 3, CAMERA)
     assert run("eval", tmp_path / "bag", "--out", tmp_path, *GEOMETRIC) == 0
-    assert [(row["query"], row["forwarded"]) for row in read_out(tmp_path)[1]] == [("50000000000", "true"), ("51000000000", "false")]
+    assert [(row["query"], row["forwarded"]) for row in read_out(tmp_path)[1]] == [
+        ("50000000000", "true"),
+        ("51000000000", "false"),
+    ]
 
 
 def test_the_report_in_a_browser_at_10000_pairs(tmp_path):
@@ -144,7 +176,10 @@ def test_the_report_in_a_browser_at_10000_pairs(tmp_path):
 
 def test_rtabmap_samples(data, tmp_path):
     folder = data / "rtabmap-samples"
-    assert run("eval", folder / "images", "--ground-truth", folder / "ground_truth.csv", "--out", tmp_path, *GEOMETRIC) == 0
+    assert (
+        run("eval", folder / "images", "--ground-truth", folder / "ground_truth.csv", "--out", tmp_path, *GEOMETRIC)
+        == 0
+    )
     summary = read_out(tmp_path)[0]["summary"]
     assert summary["revisits"] == 44 and summary["revisits_closed"] >= 40 and summary["false_forwarded"] == 0
 
@@ -165,9 +200,17 @@ def test_real_depth_gives_good_poses_and_evo_agrees(data, tmp_path):
     from gtsam import readG2o
 
     folder = data / "7scenes-redkitchen"
-    files = {"depth-dir": "depth", "intrinsics": "camera-intrinsics.txt", "odometry": "odometry_tum.txt", "ground-truth": "groundtruth_tum.txt"}
+    files = {
+        "depth-dir": "depth",
+        "intrinsics": "camera-intrinsics.txt",
+        "odometry": "odometry_tum.txt",
+        "ground-truth": "groundtruth_tum.txt",
+    }
     flags = [f"--{option}={folder / name}" for option, name in files.items()]
-    assert run("eval", folder / "rgb", *flags, "--radius=0.5", "--judge=geometric", "--baselines=none", "--out", tmp_path) == 0
+    assert (
+        run("eval", folder / "rgb", *flags, "--radius=0.5", "--judge=geometric", "--baselines=none", "--out", tmp_path)
+        == 0
+    )
     summary = json.loads((tmp_path / "results.json").read_text())["summary"]
     assert summary["median_pose_error"]["metres"] < 0.05 and summary["median_pose_error"]["degrees"] < 3
     assert summary["trajectory_error"]["gated"] < summary["trajectory_error"]["odometry"]

@@ -78,7 +78,9 @@ def test_a_doubtful_accept_waits_for_a_neighbour(confidence):
 
 
 message = st.tuples(st.sampled_from(["candidate", "decision", "wait"]), st.integers(0, 7))
-plan = st.tuples(st.integers(50, 54), st.integers(1, 9), st.booleans(), st.sampled_from([*Outcome, *[Outcome.ACCEPT] * 4]))
+plan = st.tuples(
+    st.integers(50, 54), st.integers(1, 9), st.booleans(), st.sampled_from([*Outcome, *[Outcome.ACCEPT] * 4])
+)
 
 
 @given(st.lists(plan, min_size=8, max_size=8), st.lists(message, min_size=10, max_size=60))
@@ -125,7 +127,10 @@ def test_registration_gives_the_pose_between_base_frames():
         (lambda keyframe: dataclasses.replace(keyframe, depth=None), "no depth"),
         (lambda keyframe: dataclasses.replace(keyframe, camera=None), "CameraInfo"),
         (lambda keyframe: dataclasses.replace(keyframe, base_T_camera=None), "tf_static"),
-        (lambda keyframe: dataclasses.replace(keyframe, depth=encode_depth(decode_depth(keyframe.depth) * 2)), "own depth"),
+        (
+            lambda keyframe: dataclasses.replace(keyframe, depth=encode_depth(decode_depth(keyframe.depth) * 2)),
+            "own depth",
+        ),
         (lambda _: rgbd_keyframe(50, 0, 12, -np.pi / 2), "registration failed"),
     ],
 )

@@ -31,7 +31,9 @@ def test_agreement_with_scikit_learn(seed):
     correct = rng.random(300) < 0.6
     confidence = np.round(rng.normal(correct, 0.8), 1)  # with ties
     found = metrics.triplet(correct, confidence > 0.5)
-    assert [found[name] for name in ("tn", "fp", "fn", "tp")] == sk.confusion_matrix(correct, confidence > 0.5).ravel().tolist()
+    assert [found[name] for name in ("tn", "fp", "fn", "tp")] == sk.confusion_matrix(
+        correct, confidence > 0.5
+    ).ravel().tolist()
     assert found["precision"] == pytest.approx(sk.precision_score(correct, confidence > 0.5))
     interval = binomtest(found["fp"], found["fp"] + found["tn"]).proportion_ci(method="wilson")
     assert found["far_interval"] == pytest.approx(list(interval))

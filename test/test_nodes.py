@@ -59,7 +59,9 @@ def test_three_nodes_with_the_vlm_judge(tiny_qwen):
 
 
 def test_cameras_of_every_kind():
-    raw = [RawImage("bgr8", 448, 336, 448 * 3, decode(image)[..., ::-1].tobytes()) for image in (STREET, ROOM, MOUNTAINS)]
+    raw = [
+        RawImage("bgr8", 448, 336, 448 * 3, decode(image)[..., ::-1].tobytes()) for image in (STREET, ROOM, MOUNTAINS)
+    ]
     with pipeline(Settings(recent_keyframes=0, max_candidates=1), "retrieval_node") as (probe, processes):
         probe.says("retrieval_node", f"nothing on {processes.namespace}/image")
         probe.connect("image", Image)
@@ -69,7 +71,12 @@ def test_cameras_of_every_kind():
         reports = [show(probe, second, raw[n % 3]) for n, second in enumerate((100, 101, 102, 100))]
         assert reports[0].run == reports[2].run != reports[3].run != ""
         probe.until(lambda: len({each.id for each in probe.heard["candidates"]}) == 3)
-        assert np.abs(decode(Picture(bytes(probe.heard["candidates"][-1].query.image.data))).astype(int) - decode(STREET)).mean() < 3
+        assert (
+            np.abs(
+                decode(Picture(bytes(probe.heard["candidates"][-1].query.image.data))).astype(int) - decode(STREET)
+            ).mean()
+            < 3
+        )
 
         probe.disconnect("image")
         probe.connect("image", Image, qos_profile_sensor_data)
@@ -95,14 +102,20 @@ def test_the_example_connects_ones_own_recognizer_and_optimizer(server):
         for second, image in enumerate((STREET, ROOM, STREET_AGAIN), 1):
             show(probe, second, image)
         probe.until(lambda: len(probe.final_events()) == 3)
-        assert [event.state for event in probe.final_events()] == [GateState.BLOCKED, GateState.FORWARDED, GateState.BLOCKED]
+        assert [event.state for event in probe.final_events()] == [
+            GateState.BLOCKED,
+            GateState.FORWARDED,
+            GateState.BLOCKED,
+        ]
         assert factors == [(time_message(SECOND), time_message(3 * SECOND), None)]
 
 
 def test_faults_block_and_work_resumes(server):
     black = encode_jpeg(np.zeros((60, 80, 3), np.uint8))
     server.reply = lambda _: (503, "still loading")
-    with pipeline(server.settings(server_requests=1, server_retries=0, queue_size=8, deadline=4), *THREE[1:], wait=False) as (probe, _):
+    with pipeline(
+        server.settings(server_requests=1, server_retries=0, queue_size=8, deadline=4), *THREE[1:], wait=False
+    ) as (probe, _):
         probe.says("auditor_node", "still loading")
         probe.connect("candidates", msg.Candidate, listeners=2)
         numbers = iter(range(100, 1000))
@@ -180,11 +193,16 @@ def test_two_robots_do_not_mix():
         assert one.heard["loop_closures"][0].query_id == ref(50).id
 
 
-@pytest.mark.parametrize(("moment", "number"), [("importing", signal.SIGINT), ("loading", signal.SIGTERM), ("auditing", signal.SIGINT)])
+@pytest.mark.parametrize(
+    ("moment", "number"), [("importing", signal.SIGINT), ("loading", signal.SIGTERM), ("auditing", signal.SIGINT)]
+)
 def test_a_signal_ends_the_nodes_promptly_and_quietly(server, tmp_path, moment, number):
     if moment == "loading":
         server.reply = lambda request: time.sleep(20) or honest(request)
-    with (tmp_path / "log").open("w") as log, pipeline(server.settings(), *THREE[1:], output=log, wait=moment == "auditing") as (probe, processes):
+    with (
+        (tmp_path / "log").open("w") as log,
+        pipeline(server.settings(), *THREE[1:], output=log, wait=moment == "auditing") as (probe, processes),
+    ):
         probe.pause(0.5)
         if moment == "auditing":
             server.requests, server.reply = [], lambda request: time.sleep(20) or honest(request)

@@ -40,7 +40,9 @@ def bag(tmp_path_factory):
         for n, (pose, rgb, depth) in enumerate(drive()):
             stamp, time = (n % 12 + 2) * SECOND, (n + 2) * SECOND
             writer.image("/cam/image", stamp, RawImage("rgb8", 320, 240, 960, rgb.tobytes()), time)
-            writer.image("/cam/depth", stamp + 10**6, RawImage("32FC1", 320, 240, 1280, depth.astype("<f4").tobytes()), time + 1)
+            writer.image(
+                "/cam/depth", stamp + 10**6, RawImage("32FC1", 320, 240, 1280, depth.astype("<f4").tobytes()), time + 1
+            )
             writer.camera_info("/cam/camera_info", time, CAMERA)
             writer.odometry("/odom", stamp, pose, time)
     return path
@@ -49,9 +51,13 @@ def bag(tmp_path_factory):
 def test_play_and_eval_forward_the_same_closures_and_no_recorded_one(bag, tmp_path):
     closures = []
     for command in ("play", "eval"):
-        done = vpr_audit(command, bag, "--depth-topic=/cam/depth", "--odom-topic=/odom", "--judge=geometric", "--out", tmp_path)
+        done = vpr_audit(
+            command, bag, "--depth-topic=/cam/depth", "--odom-topic=/odom", "--judge=geometric", "--out", tmp_path
+        )
         assert done.returncode == 0, done.stderr
-        closures.append([(row["query"], row["reference"]) for row in read_out(tmp_path)[1] if row["forwarded"] == "true"])
+        closures.append(
+            [(row["query"], row["reference"]) for row in read_out(tmp_path)[1] if row["forwarded"] == "true"]
+        )
         assert (command == "play") == ("ACCEPT: " in done.stdout)
     assert closures[0] == closures[1] and len(closures[0]) >= 8
     assert all(query == reference for query, reference in closures[0])  # the second lap repeats the first's stamps
@@ -86,7 +92,10 @@ def test_the_demo(tmp_path):
     summary, errors = results["summary"], results["summary"]["trajectory_error"]
     assert summary["false_forwarded"] == 0 and summary["true_forwarded"] >= summary["true_candidates"] / 2
     assert all(count["proposed"] >= 10 for count in results["look_alikes"].values())
-    assert errors["gated"] < min(errors["odometry"] / 3, 1.2 * errors["true_only"]) and errors["ungated"] > errors["odometry"]
+    assert (
+        errors["gated"] < min(errors["odometry"] / 3, 1.2 * errors["true_only"])
+        and errors["ungated"] > errors["odometry"]
+    )
     assert 'id="maps"' in (tmp_path / "report.html").read_text()
 
 
@@ -101,7 +110,9 @@ def test_the_launch_file_replays_a_bag_and_restarts_its_nodes(bag):
     arguments += ["image_topic:=/cam/image", "depth_topic:=/cam/depth", "odom_topic:=/odom", "use_sim_time:=true"]
     with subprocess.Popen(["ros2", "launch", "vpr_audit_ros", "audit.launch.py", *arguments]) as launch:
         try:
-            probe.until(lambda: len(probe.heard["frames"]) == 24 and len(probe.closed()) >= 8 and probe.heard["path"], 180)
+            probe.until(
+                lambda: len(probe.heard["frames"]) == 24 and len(probe.closed()) >= 8 and probe.heard["path"], 180
+            )
             assert "old" not in probe.closed() and probe.heard["loop_closures"][0].query_in_reference
             for name in ("retrieval_node", "auditor_node", "gate_node"):
                 next(each for each in psutil.Process(launch.pid).children() if name in each.cmdline()[1]).kill()

@@ -70,7 +70,9 @@ def test_a_refusal_is_an_error(server):
 
 def test_confidence_comes_from_the_verdict_token(server):
     top = [{"token": word, "logprob": math.log(p)} for word, p in ((" true", 0.6), (" false", 0.2), (" maybe", 0.2))]
-    tokens = [{"token": word, "logprob": 0.0} for word in ('{"', "is_same", '_place":')] + [top[0] | {"top_logprobs": top}]
+    tokens = [{"token": word, "logprob": 0.0} for word in ('{"', "is_same", '_place":')] + [
+        top[0] | {"top_logprobs": top}
+    ]
     server.reply = lambda _: completion(YES, {"content": tokens})
     assert ask(server).confidence == pytest.approx(0.75)
 
@@ -158,7 +160,13 @@ def test_a_real_server_answers_and_its_weak_model_is_refused(tmp_path):
     AutoProcessor.from_pretrained(model, do_image_splitting=False).save_pretrained(tmp_path)
     AutoModelForImageTextToText.from_pretrained(model).save_pretrained(tmp_path)
     command = ["transformers", "serve", str(tmp_path), "--host", "127.0.0.1", "--port", str(port), "--dtype", "float32"]
-    settings = Settings(judge="server", url=f"http://127.0.0.1:{port}/v1", model=str(tmp_path), server_timeout=120, max_reasoning_tokens=10)
+    settings = Settings(
+        judge="server",
+        url=f"http://127.0.0.1:{port}/v1",
+        model=str(tmp_path),
+        server_timeout=120,
+        max_reasoning_tokens=10,
+    )
     with subprocess.Popen(command) as process:
         try:
             for _ in range(60):

@@ -69,7 +69,9 @@ def test_the_index_is_exact_across_its_blocks():
         index.add(vectors[start : start + 4490])
     queries = vectors[[3, 8999]]
     expected = np.argsort(-(queries.astype("f") @ vectors.astype("f").T))[:, :40]
-    assert np.array_equal(index.search(queries, 40), expected) and np.array_equal(index.search(queries[1:], 40), expected[1:])
+    assert np.array_equal(index.search(queries, 40), expected) and np.array_equal(
+        index.search(queries[1:], 40), expected[1:]
+    )
 
 
 @pytest.mark.parametrize("speed", [0, 1, 3, -1])
@@ -85,7 +87,10 @@ def test_shuffled_queries_are_not_taken_for_a_route():
     rng = np.random.default_rng(0)
     walk = np.cumsum(rng.standard_normal((200, 64)), 0)
     walk /= np.linalg.norm(walk, axis=1, keepdims=True)
-    assert np.mean(list(map(Route().observe, walk))) > 0.95 and np.mean(list(map(Route().observe, rng.permutation(walk)))) < 0.1
+    assert (
+        np.mean(list(map(Route().observe, walk))) > 0.95
+        and np.mean(list(map(Route().observe, rng.permutation(walk)))) < 0.1
+    )
 
 
 def test_a_map_survives_a_kill_and_closures_reach_into_it(tmp_path, loop_folder):
@@ -137,14 +142,21 @@ def test_a_map_of_format_1_opens_whole(tmp_path):
     settings = Settings(map_path=str(shutil.copytree(Path(__file__).parent / "map_format_1", tmp_path / "map")))
     retriever = Retriever(settings)
     stored = retriever.store.keyframe(0)
-    assert stored.ref == ref(1, "stored") and stored.camera.width == 320 and stored.depth and stored.base_T_camera[2, 3] == 1.1
+    assert (
+        stored.ref == ref(1, "stored")
+        and stored.camera.width == 320
+        and stored.depth
+        and stored.base_T_camera[2, 3] == 1.1
+    )
     fresh = retriever.describer.describe(stored.image)
     assert float(fresh.descriptor.astype("f") @ retriever.store.descriptor(0)) > 0.999
     assert np.abs(fresh.patches.astype(int) - retriever.store.patches(0)).mean() < 0.5
     assert OdometryLog(settings, settings.map_path).locate(stored.ref).pose[0, 3] == pytest.approx(0.5)
 
 
-@pytest.mark.parametrize(("name", "network", "size"), [("cosplace", backbones._GemNet, 2048), ("mixvpr", backbones._MixVpr, 4096)])
+@pytest.mark.parametrize(
+    ("name", "network", "size"), [("cosplace", backbones._GemNet, 2048), ("mixvpr", backbones._MixVpr, 4096)]
+)
 def test_a_backbone_uses_the_weights_in_its_file(tmp_path, monkeypatch, name, network, size):
     with monkeypatch.context() as patch:
         patch.setattr(network, "load_state_dict", lambda *_: None)
@@ -152,7 +164,9 @@ def test_a_backbone_uses_the_weights_in_its_file(tmp_path, monkeypatch, name, ne
         files = [tmp_path / "a.pth", tmp_path / "b.pth"]
         for file in files:
             torch.save(network("untrained").state_dict(), file)
-    a, b, again = (backbones.Backbone(Settings(describer=name, describer_weights=str(file))) for file in [*files, files[0]])
+    a, b, again = (
+        backbones.Backbone(Settings(describer=name, describer_weights=str(file))) for file in [*files, files[0]]
+    )
     rgb = decode(STREET)
     assert a.describe(rgb).shape == (size,) and np.linalg.norm(a.describe(rgb)) == pytest.approx(1, abs=1e-4)
     assert np.array_equal(a.describe(rgb), again.describe(rgb)) and a.checksum == again.checksum != b.checksum

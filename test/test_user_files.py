@@ -52,7 +52,9 @@ def test_bad_ground_truth_names_its_cause(tmp_path, text, cause):
 
 
 def test_positions_by_radius_heading_and_band(tmp_path):
-    text = "image,east,north,heading\nday/1é.jpg,0,0,350\nday/2é.jpg,0,60,0\nnight/1é.jpg,0,20,10\nnight/2é.jpg,3,0,180\n"
+    text = (
+        "image,east,north,heading\nday/1é.jpg,0,0,350\nday/2é.jpg,0,60,0\nnight/1é.jpg,0,20,10\nnight/2é.jpg,3,0,180\n"
+    )
     assert truth_of(tmp_path, text) == [True, True, False, False]
     assert truth_of(tmp_path, text, heading=40, unjudged_radius=50) == [True, False, None, False]
 
@@ -70,7 +72,13 @@ def test_positions_in_file_names():
     assert load_truth(TruthOptions(), ["/a@1@2@/1.jpg"], []) is None
 
 
-@pytest.mark.parametrize("text", ["judge: geometric\ndeadline: 5", "\ufeff/**:\r\n  ros__parameters:\r\n\r\n    judge: Geometric\r\n    deadline: '5'\r\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "judge: geometric\ndeadline: 5",
+        "\ufeff/**:\r\n  ros__parameters:\r\n\r\n    judge: Geometric\r\n    deadline: '5'\r\n",
+    ],
+)
 def test_config_files(tmp_path, text):
     (tmp_path / "config.yaml").write_bytes(text.encode())
     assert Settings.parse(read_config(tmp_path / "config.yaml")) == Settings(judge="geometric", deadline=5)

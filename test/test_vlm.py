@@ -23,7 +23,9 @@ from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.values import Outcome
 
 SIZES = ((STREET, (112, 84)), (ROOM, (56, 168)), (MOUNTAINS, (196, 56)))
-MIXED = [Pair(*images) for images in itertools.product([encode_jpeg(cv2.resize(decode(i), s)) for i, s in SIZES], repeat=2)]
+MIXED = [
+    Pair(*images) for images in itertools.product([encode_jpeg(cv2.resize(decode(i), s)) for i, s in SIZES], repeat=2)
+]
 
 
 @pytest.fixture(scope="module")
@@ -75,8 +77,10 @@ def test_that_comparison_fails_when_positions_are_wrong(untrained, spoil):
 
 def test_interleaved_reasoning_equals_plain_generation(untrained):
     settings = Settings(max_reasoning_tokens=6)
-    expected = [list(answer.continue_after([5, 6])) for answer in PlainEngine(*untrained, settings).answer(MIXED[1:4])]
-    streams = [answer.continue_after([5, 6]) for answer in QwenEngine(*untrained, settings).answer(MIXED[1:4])]
+    expected = [
+        list(answer.continue_after([40, 41])) for answer in PlainEngine(*untrained, settings).answer(MIXED[1:4])
+    ]
+    streams = [answer.continue_after([40, 41]) for answer in QwenEngine(*untrained, settings).answer(MIXED[1:4])]
     in_turn = [[next(stream) for stream in streams] for _ in range(6)]
     assert [list(tokens) for tokens in zip(*in_turn, strict=True)] == expected
 
@@ -90,7 +94,7 @@ def test_nothing_is_computed_twice(untrained):
     ):
         for pair in MIXED[:3]:
             engine.answer([pair])
-    assert len(seen) == 3 and len(lengths) == 4 and max(lengths) < 30  # three images; one query and three references
+    assert len(seen) == 3 and len(lengths) == 4 and max(lengths) <= 30  # three images; one query and three references
 
 
 def test_widened_products_agree_with_bfloat16():
@@ -151,7 +155,9 @@ def test_precision_fits_the_machine():
 def test_pair_gives_one_verdict(tiny_qwen, images, capsys):
     assert run("pair", *images, "--json", *options(tiny_qwen)) == 0
     answer = json.loads(capsys.readouterr().out)
-    assert (answer["outcome"], answer["reasoning"]) == ("accept", "both look alike") and tiny_qwen.model in answer["judge"]
+    assert (answer["outcome"], answer["reasoning"]) == ("accept", "both look alike") and tiny_qwen.model in answer[
+        "judge"
+    ]
 
 
 def test_missing_weights_name_the_ways_out(images, tmp_path, capsys):

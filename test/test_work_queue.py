@@ -94,7 +94,9 @@ def test_unusable_images_and_a_failing_judge_are_errors():
     assert rig.auditor.audit([candidate("x")])[0].outcome == Outcome.ERROR
 
 
-@pytest.mark.parametrize(("digest", "outcome"), [(pair_digest(STREET, ROOM), Outcome.SKIPPED), ("other", Outcome.REJECT)])
+@pytest.mark.parametrize(
+    ("digest", "outcome"), [(pair_digest(STREET, ROOM), Outcome.SKIPPED), ("other", Outcome.REJECT)]
+)
 def test_evidence_counts_only_for_its_own_images(digest, outcome):
     hopeless = candidate("x", images=(STREET, ROOM), evidence=Evidence(digest, 2, 0, 20, 3.0))
     assert Rig().auditor.audit([hopeless])[0].outcome == outcome

@@ -24,6 +24,11 @@ def verdict_of(candidate: Candidate, ruling: Ruling, judge: str, latency: float 
     return Verdict(candidate.id, query, reference, ruling.outcome, ruling.confidence, reasoning, judge, latency)
 
 
+def ruling_key(judge: Judge, pair: Pair) -> tuple:
+    context = (pair.evidence, pair.on_route) if judge.reads_context else ()
+    return "ruling", judge.name, judge.version, pair.query.digest, pair.reference.digest, context
+
+
 class Auditor:
     def __init__(self, judge: Judge, settings: Settings) -> None:
         self_test(judge)
@@ -44,17 +49,13 @@ class Auditor:
     def audit_whole(self, candidates: Sequence[Candidate], memo: Memo) -> list[Ruling]:
         """With the reasoning finished. Accepts and rejects are remembered; errors are tried again."""
         pairs = [_pair_of(candidate) for candidate in candidates]
-        rulings = [None if self._is_skipped(pair) else memo.get(self._key(pair)) for pair in pairs]
+        rulings = [None if self._is_skipped(pair) else memo.get(ruling_key(self.judge, pair)) for pair in pairs]
         unknown = [index for index, ruling in enumerate(rulings) if ruling is None]
         for index, ruling in zip(unknown, self.audit([candidates[index] for index in unknown]), strict=True):
             rulings[index] = ruling.finish()
             if ruling.outcome in (Outcome.ACCEPT, Outcome.REJECT) and not ruling.interrupted:
-                memo.put(self._key(pairs[index]), ruling)
+                memo.put(ruling_key(self.judge, pairs[index]), ruling)
         return [ruling for ruling in rulings if ruling is not None]
-
-    def _key(self, pair: Pair) -> tuple:
-        context = (pair.evidence, pair.on_route) if self.judge.reads_context else ()
-        return "ruling", self.judge.name, self.judge.version, pair.query.digest, pair.reference.digest, context
 
     def _is_skipped(self, pair: Pair) -> bool:
         return self._skip_hopeless and pair.evidence is not None and is_hopeless(pair.evidence)

@@ -49,7 +49,12 @@ class Consistency:
             raise Blocked("odometry is stale: there is none at the query's stamp")
         if reference is None and closure.reference.run == closure.query.run:
             raise Blocked("there is no odometry at the reference's stamp")
-        return Link(query, reference, UncertainPose.of_closure(closure.pose, self._settings.place_sigma), closure.pose is not None)
+        return Link(
+            query,
+            reference,
+            UncertainPose.of_closure(closure.pose, self._settings.place_sigma),
+            closure.pose is not None,
+        )
 
     def test(self, link: Link) -> str:
         """Raises Blocked if odometry rules the closure out. Else says why it needs a second one, if it does."""

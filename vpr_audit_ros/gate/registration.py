@@ -11,6 +11,7 @@ import numpy as np
 from vpr_audit_ros.errors import ImageError
 from vpr_audit_ros.gate.consistency import Blocked
 from vpr_audit_ros.images import Picture, decode, decode_depth
+from vpr_audit_ros.poses import angle_of, distance_of, interpolate
 from vpr_audit_ros.values import Camera, Keyframe, RelativePose
 
 _LEAST_INLIERS = 20
@@ -18,6 +19,8 @@ _TOLERANCE = 0.006
 """Of a reprojection, in radians."""
 _INDEPENDENT_POINTS = 10
 """Errors of depth and calibration are shared, so more points than this add little certainty."""
+_CALIBRATION_ERROR = 0.05
+"""Errors of focal length and depth scale grow with the motion, and leave no trace in the residuals."""
 _LEAST_SIGMA = np.repeat([0.02, math.radians(0.5)], 3)
 
 
@@ -59,11 +62,29 @@ def register(query: Keyframe, reference: Keyframe) -> RelativePose:
     confirmed = np.abs(moved[:, 2] - measured) < 0.05 + 0.1 * measured
     _require(int(confirmed.sum()), "matches agree with the query's own depth")
     covariance = _covariance(moved[confirmed], rays[inliers][confirmed])
+    agreed = inliers[confirmed]
+    query_T_reference, doubt = _both_ways(
+        query_T_reference, seen.points(in_query[agreed]), known.rays[in_reference[agreed]]
+    )
+    motion = np.repeat([distance_of(query_T_reference), angle_of(query_T_reference)], 3)
+    covariance += doubt + np.diag((_CALIBRATION_ERROR * motion) ** 2)
 
     assert query.base_T_camera is not None and reference.base_T_camera is not None
     pose = reference.base_T_camera @ np.linalg.inv(query.base_T_camera @ query_T_reference)
     carry = np.roll(gtsam.Pose3(query.base_T_camera).AdjointMap(), (3, 3), (0, 1))  # to translation first
     return RelativePose(pose, carry @ covariance @ carry.T + np.diag(_LEAST_SIGMA**2))
+
+
+def _both_ways(query_T_reference: np.ndarray, points: np.ndarray, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Solve again with the query's depth. Gives the mean of the two poses, and their difference as a covariance."""
+    first = np.linalg.inv(query_T_reference)
+    turn, shift = cv2.solvePnPRefineLM(
+        points, rays, np.eye(3), None, cv2.Rodrigues(first[:3, :3])[0], first[:3, 3:].copy()
+    )
+    second = np.eye(4)
+    second[:3] = np.hstack([cv2.Rodrigues(turn)[0], shift])
+    difference = np.roll(gtsam.Pose3.Logmap(gtsam.Pose3(query_T_reference @ second)), 3)
+    return np.linalg.inv(interpolate(first, second, 0.5)), np.outer(difference, difference)
 
 
 def _require(count: int, what: str) -> None:

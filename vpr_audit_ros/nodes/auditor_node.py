@@ -53,6 +53,7 @@ class AuditorNode(AuditNode):
         self._queue.stop("the auditor is stopping")
 
     def _start(self, judge: Judge) -> None:
+        self.await_listeners("decisions", {"gate_node"})
         self.activity = "testing the judge"
         while self.activity != "ready":
             try:

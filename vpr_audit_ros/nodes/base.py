@@ -28,6 +28,7 @@ CLOSURES = QoSProfile(depth=5000, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 _ROS_PARAMETERS = ("use_sim_time", "start_type_description_service", "qos_overrides.")
 _PROBLEM_LIFETIME = 5.0
+_DISCOVERY_PATIENCE = 6.0
 
 
 class AuditNode(Node):
@@ -68,6 +69,16 @@ class AuditNode(Node):
         if kind not in self._problems or now - self._problems[kind][2] > _PROBLEM_LIFETIME:
             self.get_logger().warning(message)
         self._problems[kind] = level, message, now
+
+    def listeners(self, topic: str) -> set[str]:
+        """The nodes known here to subscribe. Discovery can take seconds, and what is sent before it is not kept."""
+        return {info.node_name for info in self.get_subscriptions_info_by_topic(self.resolve_topic_name(topic))}
+
+    def await_listeners(self, topic: str, names: set[str]) -> None:
+        """Give nodes that were started together time to find each other. Not for the executor's thread."""
+        end = time.monotonic() + _DISCOVERY_PATIENCE
+        while not names <= self.listeners(topic) and time.monotonic() < end:
+            time.sleep(0.05)
 
     def check(self) -> None:
         """Called before each diagnostic, to report lasting problems."""

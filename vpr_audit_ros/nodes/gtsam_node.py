@@ -35,7 +35,9 @@ class GtsamNode(AuditNode):
         self._input = Input(self, "odom", (Odometry,), self._hear_odometry, 2000)
         self.create_subscription(msg.LoopClosure, "loop_closures", self._hear_closure, CLOSURES)
         # Decisions tell which stretch of odometry a run is on, before any closure names it.
-        self.create_subscription(msg.Verdict, "decisions", lambda m: self._odometry.locate_query(read_verdict(m).query), RELIABLE)
+        self.create_subscription(
+            msg.Verdict, "decisions", lambda m: self._odometry.locate_query(read_verdict(m).query), RELIABLE
+        )
         self.every(1.0, self._update)
 
     def check(self) -> None:
@@ -59,7 +61,9 @@ class GtsamNode(AuditNode):
         for closure, since in waiting:
             query, reference = self._odometry.locate_query(closure.query), self._odometry.locate(closure.reference)
             if query and reference:
-                self._graph.add_closure(reference, query, UncertainPose.of_closure(closure.pose, self.settings.place_sigma))
+                self._graph.add_closure(
+                    reference, query, UncertainPose.of_closure(closure.pose, self.settings.place_sigma)
+                )
                 self._loops.append((reference, query))
                 self.counts["closures"] += 1
                 self._changed = True
@@ -67,7 +71,9 @@ class GtsamNode(AuditNode):
                 self._waiting.append((closure, since))
             else:
                 self.counts["closures left out"] += 1
-                self.report("closure", f"{closure.candidate_id} is left out: this node heard no odometry at one of its ends")
+                self.report(
+                    "closure", f"{closure.candidate_id} is left out: this node heard no odometry at one of its ends"
+                )
         if self._changed:
             self._changed = False
             self._graph.settle()

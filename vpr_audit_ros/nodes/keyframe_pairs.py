@@ -54,4 +54,6 @@ class KeyframePairs:
     def _keyframe(self, keyframe_id: int) -> Keyframe:
         """An unknown one has an empty image, so that its claim ends as an ERROR."""
         row = self._store.find_id(self._run, keyframe_id)
-        return Keyframe(KeyframeRef(self._run, keyframe_id, 0), Picture(b"")) if row is None else self._store.keyframe(row)
+        return (
+            Keyframe(KeyframeRef(self._run, keyframe_id, 0), Picture(b"")) if row is None else self._store.keyframe(row)
+        )

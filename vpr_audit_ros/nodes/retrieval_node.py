@@ -16,6 +16,7 @@ from vpr_audit_ros.retrieval.retriever import Retriever
 from vpr_audit_ros.values import Candidate, Frame
 from vpr_audit_ros.wire import read_stamp
 
+_CONSUMERS = {"auditor_node", "gate_node"}
 _MATCH_PATIENCE = 3.0
 """Seconds for which a match may be ahead of its images."""
 
@@ -40,8 +41,8 @@ class RetrievalNode(AuditNode):
     def check(self) -> None:
         if problems := self._camera.problems():
             self.report("input", "; ".join(problems))
-        if self.counts["candidates"] and not self._candidates.get_subscription_count():
-            self.report("unheard", "nobody is listening to the candidates")
+        if self.counts["candidates"] and (deaf := _CONSUMERS - self.listeners("candidates")):
+            self.report("unheard", f"the candidates do not reach {' or '.join(sorted(deaf))}")
 
     def _hear_frame(self, frame: Frame) -> None:
         self.counts["frames"] += 1
@@ -62,6 +63,7 @@ class RetrievalNode(AuditNode):
             KeyframeSelector(0, keep_still=True) if self._from_matches else KeyframeSelector(settings.keyframe_interval)
         )
         recognizer = MatchResolver(settings.map_path, selector.run) if self._from_matches else Retriever(settings)
+        self.await_listeners("candidates", _CONSUMERS)
         self.activity = "ready"
         while True:
             if not self._frames:

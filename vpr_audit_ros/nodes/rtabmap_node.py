@@ -26,7 +26,9 @@ class RtabmapNode(AuditNode):
     def __init__(self) -> None:
         super().__init__("rtabmap_node")
         if not (self.settings.use_depth or self.settings.report_only):
-            raise AuditError("RTAB-Map's links need a metric pose, and so depth: set use_depth:=true, or report_only:=true")
+            raise AuditError(
+                "RTAB-Map's links need a metric pose, and so depth: set use_depth:=true, or report_only:=true"
+            )
         try:
             from rtabmap_msgs.msg import Info, MapData, MapGraph
             from rtabmap_msgs.srv import AddLink
@@ -47,7 +49,9 @@ class RtabmapNode(AuditNode):
         self._add_link = self.create_client(AddLink, "rtabmap/add_link")
         self.create_subscription(MapGraph, "rtabmap/mapGraph", self._hear_graph, 5)
         # Not the earlier closures: after a restart of this node they would be sent twice.
-        self.create_subscription(msg.LoopClosure, "loop_closures", lambda m: self._send(messages.read_closure(m)), RELIABLE)
+        self.create_subscription(
+            msg.LoopClosure, "loop_closures", lambda m: self._send(messages.read_closure(m)), RELIABLE
+        )
 
     def check(self) -> None:
         for ends, since in list(self._unconfirmed.items()):
@@ -78,7 +82,9 @@ class RtabmapNode(AuditNode):
             return
         assert frame.depth and frame.camera and frame.base_T_camera is not None
         head = messages.header(frame.stamp, _CAMERA_FRAME)
-        link = TransformStamped(header=messages.header(frame.stamp, self.settings.base_frame), child_frame_id=_CAMERA_FRAME)
+        link = TransformStamped(
+            header=messages.header(frame.stamp, self.settings.base_frame), child_frame_id=_CAMERA_FRAME
+        )
         link.transform = messages.transform_message(frame.base_T_camera)
         self._mounting.publish(link)
         self._camera.publish(messages.camera_message(frame.camera, head))
@@ -135,7 +141,9 @@ def _frame(stamp: int, data: Any, with_depth: bool) -> Frame:
         depth = Picture(packed.tobytes(), "png")
     else:
         raise ImageError('it has no PNG depth; use an RGB-D camera, and set Mem/DepthCompressionFormat to ".png"')
-    return Frame(stamp, image, _CAMERA_FRAME, depth, read_camera(data.left_camera_info[0]), read_pose(data.local_transform[0]))
+    return Frame(
+        stamp, image, _CAMERA_FRAME, depth, read_camera(data.left_camera_info[0]), read_pose(data.local_transform[0])
+    )
 
 
 def main() -> int:

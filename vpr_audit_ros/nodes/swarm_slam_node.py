@@ -20,9 +20,13 @@ class SwarmSlamNode(AuditNode):
         try:
             from cslam_common_interfaces.msg import IntraRobotLoopClosure, KeyframeRGB
         except ImportError:
-            raise AuditError("backend swarm_slam needs cslam_common_interfaces; source Swarm-SLAM's workspace") from None
+            raise AuditError(
+                "backend swarm_slam needs cslam_common_interfaces; source Swarm-SLAM's workspace"
+            ) from None
         if self.settings.use_depth or self.settings.use_odom:
-            raise AuditError("Swarm-SLAM's keyframes have no depth and no reliable stamps; leave depth_topic and odom_topic out")
+            raise AuditError(
+                "Swarm-SLAM's keyframes have no depth and no reliable stamps; leave depth_topic and odom_topic out"
+            )
         self._pairs = KeyframePairs(self)
         self._claims: FIFOCache[str, Any] = FIFOCache(10_000)
         self._audited = self.create_publisher(IntraRobotLoopClosure, "cslam/intra_robot_loop_closure", RELIABLE)
@@ -32,7 +36,9 @@ class SwarmSlamNode(AuditNode):
 
     def check(self) -> None:
         if self.count_publishers(self._audited.topic_name) > 1:
-            self.report("bypass", f"another node publishes {self._audited.topic_name}, past the audit; remap the front end")
+            self.report(
+                "bypass", f"another node publishes {self._audited.topic_name}, past the audit; remap the front end"
+            )
 
     def _hear_keyframe(self, message: Any) -> None:
         image = read_image(message.image)

@@ -70,7 +70,9 @@ class BagWriter:
         zero = make("geometry_msgs/Vector3", 0.0, 0.0, 0.0)
         twist = make("geometry_msgs/TwistWithCovariance", make("geometry_msgs/Twist", zero, zero), np.zeros(36))
         uncertain = make("geometry_msgs/PoseWithCovariance", _pose(pose), np.zeros(36))
-        self.write(topic, time or stamp, make("nav_msgs/Odometry", header(stamp, "odom"), "base_link", uncertain, twist))
+        self.write(
+            topic, time or stamp, make("nav_msgs/Odometry", header(stamp, "odom"), "base_link", uncertain, twist)
+        )
 
     def pose(self, topic: str, stamp: int, pose: np.ndarray) -> None:
         self.write(topic, stamp, make("geometry_msgs/PoseStamped", header(stamp, "world"), _pose(pose)))

@@ -45,6 +45,9 @@ class Describer:
         self.name = f"{settings.describer}{' with patches' if settings.rerank else ''}, weights {'+'.join(models)}"
         """Equal wherever the features are, so a map can move between machines."""
 
+    def descriptor_key(self, image: Picture) -> tuple:
+        return "descriptor", self._descriptor_model, image.digest
+
     def describe(self, image: Picture) -> Features:
         rgb = cache(lambda: decode_usable(image))
 
@@ -59,5 +62,5 @@ class Describer:
         def descriptor() -> np.ndarray:
             return (self._backbone.describe(rgb()) if self._backbone else pool_patches(patches())).astype(np.float16)
 
-        found = self._memo(("descriptor", self._descriptor_model, image.digest), descriptor)
+        found = self._memo(self.descriptor_key(image), descriptor)
         return Features(found, patches() if self._keep_patches else None)

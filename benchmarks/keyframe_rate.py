@@ -1,0 +1,50 @@
+"""Whether the three live nodes keep up with a camera of which every frame is a keyframe, with the geometric judge.
+
+./run exec python benchmarks/keyframe_rate.py IMAGE_DIR [RATE]
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import rclpy
+from sensor_msgs.msg import CompressedImage
+
+from vpr_audit_ros import msg
+from vpr_audit_ros.images import Picture
+from vpr_audit_ros.nodes.base import RELIABLE
+from vpr_audit_ros.nodes.messages import header, image_message
+from vpr_audit_ros.nodes.processes import NodeProcesses, isolate_ros
+from vpr_audit_ros.offline.folder_source import image_files
+from vpr_audit_ros.wire import read_stamp
+
+
+def main(folder: Path, rate: float) -> None:
+    isolate_ros()
+    files, delays = image_files(folder)[:300], []
+    with NodeProcesses({"judge": "geometric", "keyframe_interval": 0.0}) as processes:
+        for name in ("retrieval_node", "auditor_node", "gate_node"):
+            processes.start(name)
+        rclpy.init(args=[])
+        node = rclpy.create_node("camera", namespace=processes.namespace)
+        publisher = node.create_publisher(CompressedImage, "image", RELIABLE)
+        reports: list[msg.FrameReport] = []
+        node.create_subscription(msg.FrameReport, "frames", reports.append, RELIABLE)
+        node.create_subscription(
+            msg.Verdict, "decisions", lambda m: delays.append(time.time_ns() - read_stamp(m.query_stamp)), RELIABLE
+        )
+        due = time.monotonic() + 20  # for the models to load
+        for file in [*files, *[None] * int(3 * rate)]:
+            while time.monotonic() < due:
+                rclpy.spin_once(node, timeout_sec=0.01)
+            due += 1 / rate
+            if file:
+                publisher.publish(image_message(Picture.read(file), header(time.time_ns())))
+    median, worst = np.percentile(delays, [50, 100]) / 1e6
+    print(f"{sum(bool(report.run) for report in reports)} keyframes of {len(files)} frames at {rate:g} Hz")
+    print(f"capture to decision: median {median:.0f} ms, worst {worst:.0f} ms")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), float(sys.argv[2]) if len(sys.argv) > 2 else 5)

@@ -1,0 +1,82 @@
+"""`eval --paper-protocol` at Pitts250k's size, with descriptors and verdicts cached. The data is synthetic.
+
+./run exec python benchmarks/large_eval.py SCRATCH_DIR
+"""
+
+import argparse
+import resource
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from vpr_audit_ros.audit.auditor import ruling_key
+from vpr_audit_ros.audit.geometric import GeometricJudge
+from vpr_audit_ros.audit.judge import Pair, Ruling
+from vpr_audit_ros.demo.building import Building
+from vpr_audit_ros.images import Picture, encode_jpeg
+from vpr_audit_ros.memo import Memo
+from vpr_audit_ros.retrieval.describers import DIMENSION, Describer
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.values import Outcome
+
+
+def fill(folder: Path, queries: int, references: int) -> None:
+    """VGA files, each with other bytes, and the cache that a finished run would have left."""
+    settings, memo, rng = (
+        Settings(judge="geometric", rerank=False),
+        Memo(folder / "out/cache"),
+        np.random.default_rng(0),
+    )
+    describer, judge, building = Describer(settings, memo), GeometricJudge(settings), Building()
+    views = [encode_jpeg(cv2.resize(building.photograph(x, 16, np.pi)[0], (640, 480)), 75).data for x in range(3, 23)]
+
+    def write(side: str, number: int, east: float, descriptor: np.ndarray) -> Picture:
+        image = Picture(views[number % 20] + f"{side}{number}".encode())
+        (folder / side / f"@{east:010.1f}@0@{number}@.jpg").write_bytes(image.data)
+        memo.put(describer.descriptor_key(image), (descriptor / np.linalg.norm(descriptor)).astype(np.float16))
+        return image
+
+    for side in ("queries", "references"):
+        (folder / side).mkdir()
+    for number in range(references):
+        descriptor = rng.standard_normal(DIMENSION)
+        reference = write("references", number, 10.0 * number, descriptor)
+        if number % (references // queries) == 0:
+            right = rng.random() < 0.9
+            query = write(
+                "queries",
+                number,
+                10.0 * number + (5 if right else 500),
+                descriptor + rng.normal(0, rng.uniform(0.5, 2), DIMENSION),
+            )
+            confidence = rng.beta(4, 1) if right else rng.beta(1, 4)
+            ruling = Ruling(Outcome.ACCEPT if confidence > 0.5 else Outcome.REJECT, confidence, "synthetic " * 20)
+            memo.put(ruling_key(judge, Pair(query, reference)), ruling)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("--queries", type=int, default=10_000)
+    parser.add_argument("--references", type=int, default=80_000)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=arguments.scratch) as name:
+        fill(Path(name), arguments.queries, arguments.references)
+        command = [
+            "vpr-audit",
+            "eval",
+            "--queries=queries",
+            "--references=references",
+            "--out=out",
+            "--judge=geometric",
+        ]
+        start = time.perf_counter()
+        subprocess.run([*command, "--paper-protocol", "--baselines=l2,pa,sue"], cwd=name, check=True)
+        seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+        print(
+            f"{seconds:.0f} s, peak memory {peak:.1f} GB, report {Path(name, 'out/report.html').stat().st_size / 1e6:.0f} MB"
+        )

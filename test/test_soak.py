@@ -1,0 +1,90 @@
+"""A 30 Hz VGA camera, a judge that takes 2 s, and faults. VPR_AUDIT_SOAK_MINUTES=30 gives the long version."""
+
+import itertools
+import os
+import time
+from collections import Counter
+
+import cv2
+import numpy as np
+import psutil
+import pytest
+from helpers import building
+from mock_server import completion, honest
+from probe import pipeline
+from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs.msg import Image
+
+from vpr_audit_ros import msg
+from vpr_audit_ros.images import RawImage
+from vpr_audit_ros.nodes.messages import header, image_message
+from vpr_audit_ros.retrieval.describers import DIMENSION
+from vpr_audit_ros.values import GateState, Outcome
+
+SECONDS = 60 * float(os.environ.get("VPR_AUDIT_SOAK_MINUTES", "0.75"))
+NODES = ("retrieval_node", "auditor_node", "gate_node")
+
+
+class Ids(list):
+    def append(self, candidate):
+        super().append(candidate.id)
+
+
+@pytest.mark.usefixtures("ros")
+def test_every_candidate_is_accounted_for_and_memory_is_flat(server, tmp_path):
+    views = [cv2.resize(building().photograph(x, 16, np.pi)[0], (640, 480)) for x in np.arange(23, 3, -0.5)]
+    frames = [image_message(RawImage("rgb8", 640, 480, 1920, view.tobytes()), header(0)) for view in views]
+    broken = image_message(RawImage("rgb8", 640, 480, 1920, b"short"), header(0))
+    faults = itertools.cycle([None] * 5 + ["garbage", None, "503", None, "hang"])
+
+    def slow_and_faulty(request):
+        fault = next(faults)
+        time.sleep(9 if fault == "hang" else 2)
+        return {"garbage": completion("!!!!"), "503": (503, {})}.get(fault) or honest(request)
+
+    settings = server.settings(server_requests=2, server_retries=0, server_timeout=4, queue_size=8, deadline=6)
+    with pipeline(settings.changed(map_path=str(tmp_path), recent_keyframes=10), *NODES) as (probe, processes):
+        server.reply, proposed, memory = slow_and_faulty, Ids(), []
+        probe.node.create_subscription(msg.Candidate, "candidates", proposed.append, 256)
+        probe.connect("image", Image, qos_profile_sensor_data)
+        # All early, so that the rest of the run shows whether memory grows.
+        kills = {int(30 * min(SECONDS, 300) * share): name for share, name in zip((0.2, 0.45, 0.7), NODES, strict=True)}
+        start, restarted = time.monotonic(), None
+        for tick in range(int(30 * SECONDS)):
+            probe.until(lambda tick=tick: time.monotonic() > start + tick / 30)
+            frame = broken if tick % 100 == 99 else frames[tick // 15 % len(frames)]
+            frame.header = header(10**18 + tick * 10**9 // 30)
+            probe.send("image", frame)
+            if tick in kills:
+                if restarted:  # one node at a time
+                    probe.wait_ready(restarted)
+                    probe.pause(3)
+                restarted = kills[tick]
+                processes.running[restarted].kill()
+                processes.running[restarted].wait()
+                probe.pause(0.1)
+                del probe.statuses[restarted]
+                processes.start(restarted)
+                start = time.monotonic() - tick / 30
+            if tick % 30 == 0:
+                server.requests.clear()
+                probe.heard["candidates"].clear()
+                sizes = [psutil.Process(processes.running[name].pid).memory_info().rss for name in NODES]
+                memory.append(np.array(sizes) - [2 * DIMENSION * int(probe.value(NODES[0], "keyframes") or 0), 0, 0])
+        probe.pause(2)
+        probe.until(lambda: {event.candidate_id for event in probe.final_events()} >= set(proposed))
+        probe.pause(1)
+
+    finals = Counter(event.candidate_id for event in probe.final_events())
+    accepted = {each.candidate_id for each in probe.heard["decisions"] if each.outcome == Outcome.ACCEPT}
+    print(len(proposed), "candidates:", Counter(GateState(event.state).name for event in probe.final_events()))
+    print("verdicts:", Counter(Outcome(each.outcome).name for each in probe.heard["verdicts"]))
+    assert len(proposed) > SECONDS / 3 and finals == Counter(set(proposed)) == Counter(proposed)
+    assert len(set(probe.closed())) == len(probe.closed()) and set(probe.closed()) <= accepted
+    if SECONDS >= 600:
+        early, late = (np.median(part, 0) / 1e6 for part in (memory[360:420], memory[-60:]))
+        print(
+            "MB less the index, in minute 7 and in the last:",
+            dict(zip(NODES, zip(early, late, strict=True), strict=True)),
+        )
+        assert probe.closed() and (late < 1.03 * early + 10).all()
