@@ -77,6 +77,5 @@ if __name__ == "__main__":
         start = time.perf_counter()
         subprocess.run([*command, "--paper-protocol", "--baselines=l2,pa,sue"], cwd=name, check=True)
         seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
-        print(
-            f"{seconds:.0f} s, peak memory {peak:.1f} GB, report {Path(name, 'out/report.html').stat().st_size / 1e6:.0f} MB"
-        )
+        report = Path(name, "out/report.html").stat().st_size / 1e6
+        print(f"{seconds:.0f} s, peak memory {peak:.1f} GB, report {report:.0f} MB")

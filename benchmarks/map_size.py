@@ -64,7 +64,8 @@ def main(scratch: Path, sizes: list[int]) -> None:
                 sum(file.stat().st_size for file in Path(folder).iterdir()),
             )
             print(
-                f"{size} keyframes: search {np.median(searches) * 1000:.1f} ms, with re-ranking {np.median(wholes) * 1000:.0f} ms, "
+                f"{size} keyframes: search {np.median(searches) * 1000:.1f} ms, "
+                f"with re-ranking {np.median(wholes) * 1000:.0f} ms, "
                 f"insertion {adding * 1000:.1f} ms, memory {memory / 1e9:.2f} GB, disk {disk / 1e9:.1f} GB, "
                 f"top-1 agreement {np.mean(found == exact_top(queries, size // 1000)):.1%}",
                 flush=True,

@@ -158,7 +158,8 @@ class Graph:
 def measure(graph: Graph, seeds: int, rival_seeds: int) -> None:
     offered: Counter[str] = Counter()
     passed: Counter[str] = Counter()
-    seconds, errors = [], {"gate": [], "no gate": [], "huber": [], "gnc": []}  # type: list[float], dict[str, list[float]]
+    seconds: list[float] = []
+    errors: dict[str, list[float]] = {"gate": [], "no gate": [], "huber": [], "gnc": []}
     for seed in range(seeds):
         rng = np.random.default_rng(seed)
         loops = sorted(graph.loops + graph.false_loops(rng), key=lambda loop: (loop.query, rng.random()))
@@ -171,9 +172,8 @@ def measure(graph: Graph, seeds: int, rival_seeds: int) -> None:
             errors[robust].append(graph.error(loops, robust))
     for kind in ("true", *BANDS):
         print(f"  {kind}: {passed[kind]} of {offered[kind]} forwarded ({passed[kind] / offered[kind]:.2%})")
-    print(
-        f"  decision: median {np.median(seconds) * 1000:.1f} ms, 99th percentile {np.percentile(seconds, 99) * 1000:.0f} ms"
-    )
+    median, slow = np.percentile(seconds, [50, 99]) * 1000
+    print(f"  decision: median {median:.1f} ms, 99th percentile {slow:.0f} ms")
     print(f"  error: odometry {graph.error([]):.2f} m, clean graph {graph.error(graph.loops):.2f} m")
     for name, values in errors.items():
         if values:

@@ -51,7 +51,7 @@ def test_every_candidate_is_accounted_for_and_memory_is_flat(server, tmp_path):
         kills = {int(30 * min(SECONDS, 300) * share): name for share, name in zip((0.2, 0.45, 0.7), NODES, strict=True)}
         start, restarted = time.monotonic(), None
         for tick in range(int(30 * SECONDS)):
-            probe.until(lambda tick=tick: time.monotonic() > start + tick / 30)
+            probe.until(lambda due=start + tick / 30: time.monotonic() > due)
             frame = broken if tick % 100 == 99 else frames[tick // 15 % len(frames)]
             frame.header = header(10**18 + tick * 10**9 // 30)
             probe.send("image", frame)

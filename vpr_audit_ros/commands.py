@@ -124,7 +124,8 @@ def demo(arguments: Namespace, settings: Settings) -> None:
     for kind, count in results["look_alikes"].items():
         corridors = f"the two {kind.replace('_', ' ')} corridors"
         record.notes.append(
-            f"Between {corridors}, retrieval proposed {count['proposed']} false closures and {count['forwarded']} got through."
+            f"Between {corridors}, retrieval proposed {count['proposed']} false closures "
+            f"and {count['forwarded']} got through."
         )
     write_results(arguments.out, record, results, maps)
     _print_results(results, arguments.out)

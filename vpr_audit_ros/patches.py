@@ -25,7 +25,7 @@ _SUPPORTERS = 2
 def imagenet_tensor(rgb: np.ndarray, size: tuple[int, int]) -> torch.Tensor:
     """A normalised batch of one, resized to (width, height)."""
     pixels = np.asarray(Image.fromarray(rgb).resize(size, Image.Resampling.BICUBIC), np.float32) / 255
-    normalised = (pixels - np.float32([0.485, 0.456, 0.406])) / np.float32([0.229, 0.224, 0.225])
+    normalised = (pixels - np.array([0.485, 0.456, 0.406], "f")) / np.array([0.229, 0.224, 0.225], "f")
     return torch.from_numpy(normalised).permute(2, 0, 1)[None]
 
 

@@ -87,8 +87,8 @@ class Settings(BaseModel):
                 raise AuditError(f"unknown setting '{name}'" + (f"; did you mean '{close[0]}'?" if close else ""))
         choices = ("recognizer", "describer", "judge", "precision")
         try:
-            return cls(
-                **{k: v.strip().lower() if k in choices and isinstance(v, str) else v for k, v in values.items()}
+            return cls.model_validate(
+                {k: v.strip().lower() if k in choices and isinstance(v, str) else v for k, v in values.items()}
             )
         except ValidationError as error:
             problems = (f"setting '{e['loc'][0]}' is {e['input']!r}: {e['msg']}" for e in error.errors())

@@ -1,5 +1,6 @@
 """Entry point of the installed executables."""
 
+import ctypes
 import importlib
 import os
 import signal
@@ -7,11 +8,24 @@ import sys
 
 from vpr_audit_ros.errors import REFUSED
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def _share_the_machine() -> None:
+    # torch's threads spin for milliseconds while they wait, which starves the robot's other processes.
+    os.environ.setdefault("GOMP_SPINCOUNT", "20000")
+    # glibc returns each freed tensor to the kernel, and faulting it back in costs a quarter of a keyframe's time.
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**27)
+    libc.mallopt(_M_MMAP_THRESHOLD, 2**24)
+
 
 def run(module: str) -> int:
     """Import a module and call its main(). A signal during the slow imports ends the process quietly."""
     # NumPy only gets small matrices here, and its idle threads would spin on the cores that torch needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if module.endswith("_node"):
+        _share_the_machine()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: os._exit(0 if module.endswith("_node") else 130))
     try:

@@ -35,7 +35,7 @@ def _lap(building: Building, rng: np.random.Generator | None) -> Iterator[tuple[
         turn = math.pi / 2 * (along[0] * following[1] - along[1] * following[0])
         straight = [(step * _STEP, heading) for step in range(round(length / _STEP))]
         for distance, facing in straight + [(length, heading + turn * k / _TURN_FRAMES) for k in range(_TURN_FRAMES)]:
-            x, y = CORNERS[corridor] + distance * along + ((0.22, 0.17) + rng.normal(0, 0.03, 2) if rng else 0)
+            x, y = CORNERS[corridor] + distance * along + (rng.normal((0.22, 0.17), 0.03) if rng else 0)
             yield x, y, facing + (rng.normal(0, 0.04) if rng else 0)
 
 

@@ -50,7 +50,7 @@ class Admission:
 
     def admit(self, closure: Closure, doubtful: bool) -> list[GateEvent]:
         """Raises Blocked if the closure fails a check by itself."""
-        link = self.consistency and self.consistency.place(closure)
+        link = self.consistency.place(closure) if self.consistency else None
         new = _Accepted(closure, link, doubtful)
         risk = self._test(new)
         partners = [held for held in self.held if self._agree(held, new)]

@@ -133,10 +133,8 @@ class OdometryLog:
         step, settings = between(previous.odom_T_base, sample.odom_T_base), self._settings
         distance = distance_of(step)
         self._speed = distance / seconds
-        worst = np.array([
-            math.radians(settings.rotation_drift) ** 2 * distance + math.radians(settings.turning_drift) ** 2 * angle_of(step),
-            settings.translation_drift**2 * distance,
-        ])  # fmt: skip
+        per_metre, per_radian = np.radians([settings.rotation_drift, settings.turning_drift]) ** 2
+        worst = np.array([per_metre * distance + per_radian * angle_of(step), settings.translation_drift**2 * distance])
         # Sources report zero, a constant or a placeholder as often as the truth. Only growth says anything.
         growth = np.array([
             sample.rotation_variance - previous.rotation_variance,

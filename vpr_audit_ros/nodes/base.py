@@ -107,7 +107,7 @@ class AuditNode(Node):
 
 def _describe(schema: dict[str, Any]) -> ParameterDescriptor:
     descriptor = ParameterDescriptor(description=schema["description"], read_only=True)
-    low, high = (schema.get(name, schema.get(f"exclusive{name.title()}")) for name in ("minimum", "maximum"))
+    low, high = (schema.get(name, schema.get(f"exclusive{name.title()}", 0)) for name in ("minimum", "maximum"))
     if schema["type"] == "integer":
         descriptor.integer_range = [IntegerRange(from_value=low, to_value=high, step=1)]
     elif schema["type"] == "number":

@@ -82,7 +82,8 @@ class CameraInput:
                 if mounting is None:
                     self._node.report(
                         "mounting",
-                        f"/tf_static does not link '{settings.base_frame}' to '{frame.frame_id}'; set base_frame or camera_mounting",
+                        f"/tf_static does not link '{settings.base_frame}' to '{frame.frame_id}'; "
+                        "set base_frame or camera_mounting",
                     )
                 frame = dataclasses.replace(frame, camera=self._camera, base_T_camera=mounting)
             self._on_frame(frame)

@@ -21,7 +21,8 @@ class Input:
         self._node, self._callback, self._depth = node, callback, depth
         self._types = {f"{kind.__module__.split('.')[0]}/msg/{kind.__name__}": kind for kind in types}
         self.topic = node.resolve_topic_name(topic)
-        self._subscription, self._fit = None, ()
+        self._subscription: Any = None
+        self._fit: tuple[str, str, bool] | None = None
         self._heard = time.monotonic()
         self._adapt()
         node.every(0.2, self._adapt)
@@ -47,7 +48,7 @@ class Input:
                 return
             if self._subscription is not None:
                 self._node.destroy_subscription(self._subscription)
-            self._fit = topic, min(kinds), reliable  # type: ignore[assignment]
+            self._fit = topic, min(kinds), reliable
             policy = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
             qos = QoSProfile(depth=self._depth, reliability=policy)
             self._subscription = self._node.create_subscription(self._types[min(kinds)], topic, self._hear, qos)

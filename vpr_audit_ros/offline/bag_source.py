@@ -122,5 +122,6 @@ class BagSource(Source):
         self.mounting = tree.lookup(base_frame, camera_frame)
         if self.mounting is None:
             raise AuditError(
-                f"the bag's /tf_static does not link '{base_frame}' to '{camera_frame}'; set base_frame or camera_mounting"
+                f"the bag's /tf_static does not link '{base_frame}' to '{camera_frame}'; "
+                "set base_frame or camera_mounting"
             )

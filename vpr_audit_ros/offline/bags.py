@@ -30,7 +30,7 @@ _Record = tuple[str, int, bytes]
 
 
 def bag_files(path: Path) -> list[Path]:
-    """The storage files of a bag, or none if the path is not one. metadata.yaml is too often lost or wrong to rely on."""
+    """A bag's storage files, if the path is a bag. metadata.yaml is too often lost or wrong to rely on."""
     files = natsorted(path.iterdir()) if path.is_dir() else [path]
     found = [file for file in files if file.name.lower().endswith(_SUFFIXES) and not file.name.startswith(".")]
     return [file for file in found if file.suffix != ".zstd" or file.with_suffix("") not in found]

@@ -2,7 +2,7 @@
 
 import itertools
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -129,7 +129,7 @@ class TwoFolders(Proposals):
             record.notes.append(
                 f"{skipped.unusable} references could not be used. The first is {skipped.first_problem}."
             )
-        # Searching for many queries at once pays only in a large map; in a small one it would just delay the first verdict.
+        # Searching for many queries at once pays only in a large map.
         size = min(_SEARCH_BLOCK, 1 + len(self.references) // 100)
         for start in range(0, len(self.queries), size):
             block = [
@@ -138,7 +138,9 @@ class TwoFolders(Proposals):
             ]
             usable = [described for described in block if described]
             yield from (Step() for _ in range(len(block) - len(usable)))
-            found = retriever.nearest([features.descriptor for _, features in usable]) if usable else []
+            found: Iterable[np.ndarray] = (
+                retriever.nearest([features.descriptor for _, features in usable]) if usable else []
+            )
             for (query, features), nearest in zip(usable, found, strict=True):
                 record.add_keyframe(query.ref, self.queries[query.ref.id])
                 ranking = _ranking(retriever, query, features, nearest[:NEAREST], 0)

@@ -69,7 +69,7 @@ def render_report(record: Record, results: dict[str, Any], maps: Maps | None) ->
         summary=results["summary"],
         headline=headline(results["summary"]),
         curves=_base64(draw_curves(results)),
-        maps=_base64(maps and draw_maps(maps)),
+        maps=_base64(draw_maps(maps) if maps else None),
         pairs=pairs,
         thumbnails=(_base64(record.thumbnail(digest)) for digest in numbers),
     )

@@ -65,7 +65,8 @@ def write_results(folder: Path, record: Record, results: dict[str, Any], maps: M
         writer.writerow(_COLUMNS)
         for row in record.rows.values():
             writer.writerow([
-                _as_text(record.name(row.query)), _as_text(record.name(row.reference)), row.rank, row.outcome.name.lower(),
+                _as_text(record.name(row.query)), _as_text(record.name(row.reference)),
+                row.rank, row.outcome.name.lower(),
                 "" if math.isnan(row.confidence) else f"{row.confidence:.6f}", str(row.forwarded).lower(),
                 "" if row.correct is None else str(row.correct).lower(),
                 _as_text(row.reasoning), row.state.name.lower(), _as_text(row.gate_reason),
