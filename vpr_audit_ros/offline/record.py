@@ -93,6 +93,6 @@ class Record:
         buffer = io.BytesIO()
         with contextlib.suppress(ImageError, OSError):  # the verdict says what is wrong with it
             opened = Image.open(io.BytesIO(keyframe_picture(image).data))
-            opened.thumbnail((self._thumbnail_side,) * 2)
+            opened.thumbnail((self._thumbnail_side,) * 2, Image.Resampling.BILINEAR, reducing_gap=1.0)
             opened.save(buffer, "JPEG", quality=55, optimize=True)
         return buffer.getvalue()

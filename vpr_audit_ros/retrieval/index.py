@@ -2,6 +2,7 @@
 
 import faiss
 import numpy as np
+import torch
 
 _BLOCK = 8192
 
@@ -26,7 +27,8 @@ class DescriptorIndex:
             if len(queries) == 1:
                 similarities, rows = block.search(queries, count)
             else:  # a matrix product is far quicker for many queries
-                similarities, rows = faiss.knn(queries, block.reconstruct_n(), count, faiss.METRIC_INNER_PRODUCT)
+                table = torch.from_numpy(queries) @ torch.from_numpy(block.reconstruct_n()).T
+                similarities, rows = (part.numpy() for part in table.topk(min(count, block.ntotal)))
             heap.add_result(similarities, rows + start)
             start += block.ntotal
         heap.finalize()
