@@ -88,9 +88,9 @@ def test_choosing_the_camera(tmp_path):
 
 def test_zero_stamps_take_the_time_of_recording(tmp_path):
     with BagWriter(tmp_path / "bag") as bag:
-        for n, image in enumerate(IMAGES, 1):
+        for n, image in enumerate(IMAGES):
             bag.image("/camera", 0, image, time=n * SECOND)
-    assert open_source(tmp_path / "bag", Inputs(), Settings()).names() == [str(n * SECOND) for n in (1, 2, 3)]
+    assert open_source(tmp_path / "bag", Inputs(), Settings()).names() == ["1", str(SECOND), str(2 * SECOND)]
 
 
 @pytest.mark.parametrize("topic", ["/pose", "/odom", "/gps"])

@@ -35,6 +35,11 @@ def first_message(bag: Bag, topic: str) -> Any:
     return message
 
 
+def stamp_of(message: Any, recorded: int) -> int:
+    """Never zero, which the nodes would replace with their own clock's time."""
+    return read_stamp(message.header.stamp) or recorded or 1
+
+
 def _contents(bag: Bag) -> str:
     listing = ", ".join(f"{topic} ({bag.types[topic]}, {bag.counts.get(topic, 0)})" for topic in sorted(bag.types))
     summary = f"Its topics, with types and counts: {listing}." if any(bag.counts.values()) else "It holds no messages."
@@ -83,7 +88,7 @@ class BagSource(Source):
 
     def names(self) -> list[str]:
         messages = self.bag.messages([self._topic])
-        return [str(read_stamp(message.header.stamp) or time) for _, time, message in messages if message is not None]
+        return [str(stamp_of(message, time)) for _, time, message in messages if message is not None]
 
     def frames(self) -> Iterator[tuple[str, Frame]]:
         pairing, count = DepthPairing(self.has_depth), 0
@@ -93,7 +98,7 @@ class BagSource(Source):
                 if topic == self._topic:
                     self.skip(str(time), "the message is damaged")
                 continue
-            stamp = read_stamp(message.header.stamp) or time
+            stamp = stamp_of(message, time)
             if topic == self._topic:
                 pairing.add_frame(
                     Frame(stamp, read_image(message), message.header.frame_id, None, self._camera, self.mounting)

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.offline.bag_source import find_topic
+from vpr_audit_ros.offline.bag_source import find_topic, stamp_of
 from vpr_audit_ros.offline.bags import Bag
 from vpr_audit_ros.offline.tables import read_columns, to_number
 from vpr_audit_ros.offline.trajectory_files import read_trajectory
 from vpr_audit_ros.offline.truth import NameFinder, PairTruth, PoseTruth, Tolerance, Truth
 from vpr_audit_ros.poses import interpolate, pose_from_numbers
 from vpr_audit_ros.values import SECOND
-from vpr_audit_ros.wire import read_pose, read_stamp
+from vpr_audit_ros.wire import read_pose
 
 log = logging.getLogger(__name__)
 
@@ -140,7 +140,7 @@ def _from_topic(bag: Bag, options: TruthOptions, names: Sequence[str]) -> Truth:
     is_gps, stamps, poses = bag.types[topic] == _GPS, [], []
     for _, time, message in bag.messages([topic]):
         if message is not None and not (is_gps and message.status.status < 0):
-            stamps.append(read_stamp(message.header.stamp) or time)
+            stamps.append(stamp_of(message, time))
             poses.append(_earth_centred(message) if is_gps else read_pose(getattr(message.pose, "pose", message.pose)))
     return PoseTruth(_at_stamps(names, stamps, poses, topic), options.tolerance(), oriented=not is_gps)
 
