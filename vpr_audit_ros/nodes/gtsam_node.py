@@ -15,8 +15,8 @@ from vpr_audit_ros.nodes.base import CLOSURES, LATCHED, RELIABLE, AuditNode, spi
 from vpr_audit_ros.nodes.inputs import Input
 from vpr_audit_ros.nodes.messages import header, pose_message, read_closure, read_verdict
 from vpr_audit_ros.poses import angle_of, between, distance_of
-from vpr_audit_ros.values import Closure
-from vpr_audit_ros.wire import read_odometry
+from vpr_audit_ros.values import Closure, KeyframeRef
+from vpr_audit_ros.wire import read_odometry, read_stamp
 
 _ODOMETRY_PATIENCE = 5.0
 _PATH_DISTANCE, _PATH_ANGLE = 0.25, 0.2
@@ -34,10 +34,11 @@ class GtsamNode(AuditNode):
         self._markers = self.create_publisher(Marker, "closure_markers", LATCHED)
         self._input = Input(self, "odom", (Odometry,), self._hear_odometry, 2000)
         self.create_subscription(msg.LoopClosure, "loop_closures", self._hear_closure, CLOSURES)
-        # Decisions tell which stretch of odometry a run is on, before any closure names it.
+        # These tell which stretch of odometry a run is on, before any closure names it.
         self.create_subscription(
             msg.Verdict, "decisions", lambda m: self._odometry.locate_query(read_verdict(m).query), RELIABLE
         )
+        self.create_subscription(msg.FrameReport, "frames", self._hear_frame, RELIABLE)
         self.every(1.0, self._update)
 
     def check(self) -> None:
@@ -52,6 +53,10 @@ class GtsamNode(AuditNode):
             if step is None or distance_of(step) > _PATH_DISTANCE or angle_of(step) > _PATH_ANGLE:
                 self._graph.reach(fix)
                 self._changed = True
+
+    def _hear_frame(self, report: msg.FrameReport) -> None:
+        if report.run:
+            self._odometry.locate_query(KeyframeRef(report.run, report.keyframe_id, read_stamp(report.stamp)))
 
     def _hear_closure(self, message: msg.LoopClosure) -> None:
         self._waiting.append((read_closure(message), time.monotonic()))
