@@ -37,7 +37,7 @@ class Memo:
 def _code_version() -> str:
     """Results also depend on the code that decodes, describes and judges."""
     root = Path(__file__).parent
-    patterns = ("images.py", "patches.py", "retrieval/*.py", "audit/*.py", "offline/baselines.py")
+    patterns = ("images.py", "patches.py", "chance.py", "retrieval/*.py", "audit/*.py", "offline/baselines.py")
     sources = (path.read_bytes() for pattern in patterns for path in sorted(root.glob(pattern)))
     return hashlib.sha256(b"".join(sources)).hexdigest()
 

@@ -70,7 +70,8 @@ class Auditor:
 def _pair_of(candidate: Candidate) -> Pair:
     query, reference, evidence = candidate.query.image, candidate.reference.image, candidate.evidence
     belongs = evidence is not None and evidence.images_digest == pair_digest(query, reference)
-    return Pair(query, reference, evidence if belongs else None, candidate.on_route)
+    # A second chance is wrong far more often than a first, so it gets no benefit of the doubt.
+    return Pair(query, reference, evidence if belongs else None, candidate.on_route and candidate.rank <= 1)
 
 
 @lru_cache(maxsize=8)
