@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import ROOM, STREET, STREET_AGAIN, candidate
+from helpers import ROOM, STREET, STREET_AGAIN, candidate, same_colours
 from hypothesis import given
 from hypothesis import strategies as st
 from mock_server import MockServer, completion, honest, images_of, verdict
@@ -139,6 +139,7 @@ def test_requests_run_at_once(server):
     ("reply", "error", "words"),
     [
         (lambda request: verdict(images_of(request)[0] == images_of(request)[0]), AuditError, "only one of the two"),
+        (lambda request: verdict(same_colours(*images_of(request)) or "unsure"), AuditError, "rejected only 0"),
         (lambda _: verdict(False), AuditError, "accepted none"),
         (lambda _: completion("!!!!"), AuditError, "accepted none"),
         (lambda _: (404, "no such model"), JudgeUnavailable, "no such model"),

@@ -168,7 +168,7 @@ def test_missing_weights_name_the_ways_out(images, tmp_path, capsys):
 def test_smolvlm_fails_the_self_test(images, capsys):
     assert run("pair", *images, "--model", "HuggingFaceTB/SmolVLM-256M-Instruct", "--max-reasoning-tokens", 20) == 2
     output = capsys.readouterr()
-    assert "for the same place, saying" in output.err and not output.out
+    assert "too weak for this task" in output.err and not output.out
 
 
 def test_bench_labels_random_weights(untrained, tmp_path, capsys):

@@ -19,7 +19,7 @@ def easy_pairs() -> tuple[dict[str, Pair], dict[str, Pair]]:
 def self_test(judge: Judge) -> None:
     unrelated, matching = easy_pairs()
     refused = f"the judge {judge.name} failed its self-test, so it may accept nothing"
-    last_word = ""
+    last_word, rejected = "", 0
     for description, pair in (unrelated | matching).items():
         (ruling,) = judge.decide([pair])
         if ruling.outcome not in (Outcome.ACCEPT, Outcome.REJECT) and not ruling.invalid_reply:
@@ -29,8 +29,15 @@ def self_test(judge: Judge) -> None:
                 f"{refused}: it took {description} for the same place, saying {ruling.finish().reasoning!r}. "
                 "The model is too weak for this task, or sees only one of the two images."
             )
+        rejected += ruling.outcome == Outcome.REJECT and description in unrelated
         if ruling.outcome == Outcome.ACCEPT:
-            return
+            if 2 * rejected > len(unrelated):
+                return
+            # A model that says true or nothing has not shown that it can say false.
+            raise AuditError(
+                f"{refused}: it rejected only {rejected} of {len(unrelated)} wholly unrelated pairs, and gave "
+                "no valid answer on the rest. The model is too weak for this task."
+            )
         if description == list(matching)[-1]:
             last_word = ruling.finish().reasoning
     raise AuditError(f"{refused}: it accepted none of {len(matching)} near-identical pairs, last saying {last_word!r}.")
