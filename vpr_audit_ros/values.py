@@ -9,6 +9,8 @@ import numpy as np
 from vpr_audit_ros.images import Picture, RawImage
 
 SECOND = 10**9
+TIME_JUMP = SECOND // 2
+"""A stamp further back than this is a jump in time; one within it is a late message. All streams must agree on it."""
 
 
 class Outcome(IntEnum):

@@ -10,13 +10,12 @@ import numpy as np
 from vpr_audit_ros.database import open_database
 from vpr_audit_ros.poses import angle_of, between, distance_of, interpolate
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import SECOND, KeyframeRef, OdometrySample
+from vpr_audit_ros.values import SECOND, TIME_JUMP, KeyframeRef, OdometrySample
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS fixes (track INTEGER, stamp INTEGER, numbers BLOB, PRIMARY KEY (track, stamp)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS runs (run TEXT, track INTEGER, PRIMARY KEY (run, track));
 """
-_LATE = SECOND // 2
 _RESTART_GAP = 60 * SECOND
 _TOP_SPEED, _TOP_ACCELERATION, _TOP_TURN_RATE = 50.0, 8.0, 6.0
 _RESET_VARIANCE = 9999.0
@@ -50,7 +49,7 @@ class OdometryLog:
     def add(self, sample: OdometrySample) -> None:
         """A sample with no valid pose, as from odometry that is lost, leaves a gap."""
         previous, latest = self._previous, self.latest
-        if not np.isfinite(sample.odom_T_base).all() or (previous and 0 <= previous.stamp - sample.stamp <= _LATE):
+        if not np.isfinite(sample.odom_T_base).all() or (previous and 0 <= previous.stamp - sample.stamp <= TIME_JUMP):
             return
         if previous is None and latest is not None:
             previous = self._resumable(latest, sample)
@@ -98,7 +97,7 @@ class OdometryLog:
         if self._last_query is None:
             return int(self._first_track)
         last, track = self._last_query
-        return track + 1 if query.run != last.run and query.stamp < last.stamp - _LATE else track
+        return track + 1 if query.run != last.run and query.stamp < last.stamp - TIME_JUMP else track
 
     def _search(self, query: KeyframeRef, earliest: int) -> Fix | None:
         assert self.latest is not None

@@ -10,7 +10,7 @@ from vpr_audit_ros.offline.sources import Inputs, Source
 from vpr_audit_ros.poses import StaticFrames
 from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import Camera, Frame
+from vpr_audit_ros.values import Camera, Frame, OdometrySample
 from vpr_audit_ros.wire import read_camera, read_image, read_odometry, read_pose, read_stamp
 
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
@@ -33,6 +33,11 @@ def first_message(bag: Bag, topic: str) -> Any:
     if message is None:
         raise AuditError(f"no message on {topic} in {bag.path} can be read. {'; '.join(bag.damage)}")
     return message
+
+
+def odometry_in(bag: Bag, name: str) -> list[OdometrySample]:
+    topic = find_topic(bag, name, ["nav_msgs/msg/Odometry"], "odometry")
+    return [read_odometry(message) for _, _, message in bag.messages([topic]) if message is not None]
 
 
 def stamp_of(message: Any, recorded: int) -> int:
@@ -78,8 +83,7 @@ class BagSource(Source):
         self._depth_topic = inputs.depth_topic and find_topic(bag, inputs.depth_topic, IMAGE_TYPES, "depth images")
         self._camera = None
         if inputs.odom_topic:
-            topic = find_topic(bag, inputs.odom_topic, ["nav_msgs/msg/Odometry"], "odometry")
-            self.odometry = [read_odometry(message) for _, _, message in bag.messages([topic]) if message is not None]
+            self.odometry = odometry_in(bag, inputs.odom_topic)
         if self.has_depth:
             self._camera = self._read_camera(inputs.camera_info_topic)
             self.mounting = settings.base_T_camera()

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.images import Picture, keyframe_picture
 from vpr_audit_ros.memo import Memo
-from vpr_audit_ros.offline.bag_source import BagSource, find_topic, topics_of
+from vpr_audit_ros.offline.bag_source import BagSource, find_topic, odometry_in, topics_of
 from vpr_audit_ros.offline.bags import Bag, bag_files
 from vpr_audit_ros.offline.baselines import NEAREST
 from vpr_audit_ros.offline.folder_source import FolderSource, image_files
@@ -24,7 +24,7 @@ from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
 from vpr_audit_ros.retrieval.retriever import Retriever
 from vpr_audit_ros.settings import Settings, read_text
 from vpr_audit_ros.values import SECOND, Candidate, Keyframe, KeyframeRef, OdometrySample
-from vpr_audit_ros.wire import read_candidate, read_odometry, read_stamp
+from vpr_audit_ros.wire import read_candidate, read_stamp
 
 CANDIDATE_TYPE = "vpr_audit_ros/msg/Candidate"
 _SEARCH_BLOCK = 512
@@ -208,8 +208,7 @@ class RecordedCandidates(Proposals):
         )
         self.source = Source(bag.path, bag.counts[self._topic], damage=bag.damage)
         if inputs.odom_topic:
-            topic = find_topic(bag, inputs.odom_topic, ["nav_msgs/msg/Odometry"], "odometry")
-            self.source.odometry = [read_odometry(message) for _, _, message in bag.messages([topic]) if message]
+            self.source.odometry = odometry_in(bag, inputs.odom_topic)
         ends = (
             end
             for _, _, message in bag.messages([self._topic])

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from vpr_audit_ros.errors import AuditError, ImageError
-from vpr_audit_ros.values import SECOND, Frame, OdometrySample
+from vpr_audit_ros.values import TIME_JUMP, Frame, OdometrySample
 
 log = logging.getLogger(__name__)
 
@@ -58,11 +58,11 @@ class Source:
         samples, sent, last_stamp = self.odometry, 0, None
 
         def runs_back(index: int) -> bool:
-            return index > 0 and samples[index].stamp < samples[index - 1].stamp - SECOND // 2
+            return index > 0 and samples[index].stamp < samples[index - 1].stamp - TIME_JUMP
 
         for name, frame in self.frames():
             end = sent
-            if last_stamp is not None and frame.stamp < last_stamp - SECOND // 2:
+            if last_stamp is not None and frame.stamp < last_stamp - TIME_JUMP:
                 end = next((index + 1 for index in range(sent, len(samples)) if runs_back(index)), sent)
             while end < len(samples) and not runs_back(end) and (end == 0 or samples[end - 1].stamp < frame.stamp):
                 end += 1

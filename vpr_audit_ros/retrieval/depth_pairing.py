@@ -4,7 +4,7 @@ import dataclasses
 from collections import deque
 
 from vpr_audit_ros.images import Picture, RawImage
-from vpr_audit_ros.values import SECOND, Frame
+from vpr_audit_ros.values import SECOND, TIME_JUMP, Frame
 
 _TOLERANCE = SECOND // 25
 _BACKLOG = 30
@@ -20,7 +20,7 @@ class DepthPairing:
         self._frames.append(frame)
 
     def add_depth(self, stamp: int, depth: RawImage | Picture) -> None:
-        if self._depths and stamp < self._depths[-1][0] - SECOND // 2:
+        if self._depths and stamp < self._depths[-1][0] - TIME_JUMP:
             self._depths.clear()  # time ran back, and the old maps would fit the new stamps
         self._depths.append((stamp, depth))
 
@@ -30,7 +30,7 @@ class DepthPairing:
         while self._frames:
             frame = self._frames[0]
             passed = bool(self._depths) and self._depths[-1][0] >= frame.stamp
-            stale = passed and self._depths[-1][0] > frame.stamp + SECOND // 2 and len(self._frames) == 1
+            stale = passed and self._depths[-1][0] > frame.stamp + TIME_JUMP and len(self._frames) == 1
             if self._wanted and not everything and len(self._frames) < _BACKLOG and (not passed or stale):
                 break
             self._frames.popleft()

@@ -8,10 +8,8 @@ import cv2
 import numpy as np
 
 from vpr_audit_ros.images import KEYFRAME_SIDE, decode_depth, decode_usable, encode_depth, keyframe_picture, shrink
-from vpr_audit_ros.values import SECOND, Frame, Keyframe, KeyframeRef
+from vpr_audit_ros.values import SECOND, TIME_JUMP, Frame, Keyframe, KeyframeRef
 
-_LATE = SECOND // 2
-"""A stamp less than this far back is a late frame, not a jump in time."""
 _CELL = 10
 
 
@@ -41,7 +39,7 @@ class KeyframeSelector:
 
     def select(self, frame: Frame) -> Keyframe | None:
         """None for a frame that adds nothing. Raises ImageError for one that cannot be used."""
-        if self._latest_stamp is not None and frame.stamp < self._latest_stamp - _LATE:
+        if self._latest_stamp is not None and frame.stamp < self._latest_stamp - TIME_JUMP:
             self.run, self._ids = self._name_run(), itertools.count()
             self._latest_stamp = self._looked_at = self._last_cells = None
         if self._latest_stamp is not None and frame.stamp <= self._latest_stamp:
