@@ -37,11 +37,13 @@ def map_data(node_id, image, depth=b""):
 
 def test_rtabmap_gets_audited_links():
     settings = Settings(judge="geometric", use_depth=True, recent_keyframes=0, max_candidates=1, corroborate=False)
-    with pipeline(settings, "rtabmap_node", "retrieval_node", "auditor_node", "gate_node") as (probe, _):
+    nodes = "rtabmap_node", "retrieval_node", "auditor_node", "gate_node"
+    with pipeline(settings, *nodes, wait=False) as (probe, _):
         links = []
         probe.node.create_service(
             AddLink, "rtabmap/add_link", lambda request, reply: links.append(request.link) or reply
         )
+        probe.wait_ready(*nodes)
         probe.connect("rtabmap/mapData", MapData)
         probe.connect("rtabmap/mapGraph", MapGraph)
         probe.connect("loop_closures", msg.LoopClosure)
@@ -91,8 +93,9 @@ def test_rtabmap_report_only_changes_nothing(server):
 
 
 def test_swarm_slam_passes_on_accepted_closures_unchanged(server):
-    with pipeline(server.settings(), "swarm_slam_node", "auditor_node", "gate_node") as (probe, _):
-        probe.listen("cslam/intra_robot_loop_closure", IntraRobotLoopClosure)
+    audited = "cslam/intra_robot_loop_closure"
+    hearing = {audited: IntraRobotLoopClosure}
+    with pipeline(server.settings(), "swarm_slam_node", "auditor_node", hearing=hearing) as (probe, processes):
         probe.connect("cslam/keyframe_data", KeyframeRGB)
         probe.connect("cslam/unaudited_loop_closure", IntraRobotLoopClosure)
         pixels = [decode(image)[..., ::-1] for image in (STREET, ROOM, STREET_AGAIN)] + [decode(ROOM)[..., 0]]
@@ -108,11 +111,14 @@ def test_swarm_slam_passes_on_accepted_closures_unchanged(server):
         ]
         for claim in claims:
             probe.send("cslam/unaudited_loop_closure", claim)
-        probe.until(lambda: len(probe.final_events()) == 3 and probe.value("swarm_slam_node", "keyframes") == "4")
-        assert probe.heard["cslam/intra_robot_loop_closure"] == [claims[2]]
+        probe.until(lambda: probe.value("swarm_slam_node", "keyframes") == "4")
+        processes.start("gate_node")  # late, and yet it must miss no claim
+        probe.until(lambda: len(probe.final_events()) == 3 and probe.heard[audited])
+        probe.pause(0.3)
+        assert probe.heard[audited] == [claims[2]]
 
 
-def test_the_mounting_comes_from_tf_static():
+def test_the_first_images_wait_for_their_calibration_and_tf_static():
     with pipeline(Settings(use_depth=True, recent_keyframes=0), "retrieval_node") as (probe, _):
         mast, links = planar_pose(0.1, 0.2, 0.7), []
         for parent, child, pose in (("mast", "eye", between(mast, MOUNTING)), ("base_link", "mast", mast)):
@@ -122,13 +128,17 @@ def test_the_mounting_comes_from_tf_static():
                 )
             )
         probe.connect("/tf_static", TFMessage, LATCHED)
-        probe.send("/tf_static", TFMessage(transforms=links))
         probe.connect("camera_info", CameraInfo)
-        probe.send("camera_info", messages.camera_message(CAMERA, messages.header(0)))
         for topic in ("image", "depth"):
             probe.connect(topic, CompressedImage)
         for second, (_, rgb, depth) in enumerate(drive()[:2], 1):
             for topic, image in (("image", encode_jpeg(rgb)), ("depth", encode_depth(depth))):
                 probe.send(topic, messages.image_message(image, messages.header(second * SECOND, "eye")))
+        probe.pause(0.5)
+        probe.send("/tf_static", TFMessage(transforms=links))
+        probe.pause(0.5)
+        probe.send("camera_info", messages.camera_message(CAMERA, messages.header(0)))
         probe.until(lambda: probe.heard["candidates"])
-        assert np.allclose(read_pose(probe.heard["candidates"][0].query.camera_in_base[0]), MOUNTING)
+        first = probe.heard["candidates"][0].reference
+        assert first.camera_info and np.allclose(read_pose(first.camera_in_base[0]), MOUNTING)
+        probe.says("retrieval_node", "candidates does not reach auditor_node or gate_node")

@@ -9,7 +9,7 @@ from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.executors import SingleThreadedExecutor
 
 from vpr_audit_ros import msg
-from vpr_audit_ros.nodes.base import RELIABLE
+from vpr_audit_ros.nodes.base import EVENTS, RELIABLE
 from vpr_audit_ros.nodes.messages import candidate_message
 from vpr_audit_ros.nodes.processes import NodeProcesses
 
@@ -20,17 +20,16 @@ TOPICS = {
 
 
 class Probe:
-    def __init__(self, namespace):
+    def __init__(self, namespace, more_topics=None):
         self.node = rclpy.create_node("probe", namespace=namespace)
         self.executor = SingleThreadedExecutor()
         self.executor.add_node(self.node)
         self.heard, self.statuses, self._publishers = defaultdict(list), {}, {}
-        for topic, kind in TOPICS.items():
-            self.listen(topic, kind)
+        for topic, kind in (TOPICS | (more_topics or {})).items():
+            qos = EVENTS if topic == "gate_events" else RELIABLE
+            self.node.create_subscription(kind, topic, self.heard[topic].append, qos)
+        # Last: subscriptions are announced in order, so a node whose diagnostics arrive knows of all the others.
         self.node.create_subscription(DiagnosticArray, "/diagnostics", self._hear_diagnostics, 50)
-
-    def listen(self, topic, kind, qos=RELIABLE):
-        self.node.create_subscription(kind, topic, self.heard[topic].append, qos)
 
     def connect(self, topic, kind, qos=RELIABLE, listeners=1):
         publisher = self._publishers[topic] = self.node.create_publisher(kind, topic, qos)
@@ -50,7 +49,7 @@ class Probe:
     def until(self, condition, seconds=60):
         end = time.monotonic() + seconds
         while not condition():
-            assert time.monotonic() < end, f"timed out; the nodes say {[s.message for s in self.statuses.values()]}"
+            assert time.monotonic() < end, f"timed out\n{self._account()}"
             self.executor.spin_once(0.02)
 
     def pause(self, seconds):
@@ -72,6 +71,13 @@ class Probe:
     def closed(self):
         return [closure.candidate_id for closure in self.heard["loop_closures"]]
 
+    def _account(self):
+        nodes = [
+            f"{name}: {status.message}; { {item.key: item.value for item in status.values} }"
+            for name, status in self.statuses.items()
+        ]
+        return "\n".join([*nodes, *map(str, self.heard["gate_events"][-5:])])
+
     def _hear_diagnostics(self, array):
         for status in array.status:
             namespace, _, name = status.name.rpartition("/")
@@ -81,11 +87,11 @@ class Probe:
 
 
 @contextlib.contextmanager
-def pipeline(settings, *names, output=None, wait=True):
+def pipeline(settings, *names, output=None, wait=True, hearing=None):
     with NodeProcesses(settings.model_dump(exclude_defaults=True), output) as processes:
         for name in names:
             processes.start(name)
-        probe = Probe(processes.namespace)
+        probe = Probe(processes.namespace, hearing)
         try:
             probe.wait_ready(*names if wait else ())
             yield probe, processes

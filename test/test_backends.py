@@ -23,9 +23,7 @@ from vpr_audit_ros.wire import read_pose
 @pytest.mark.parametrize("metric", [True, False])
 def test_the_gtsam_back_end_corrects_the_path(metric):
     true, drifted = ([np.linalg.matrix_power(planar_pose(4, 0, turn), n) for n in range(60)] for turn in (0.1047, 0.11))
-    with pipeline(Settings(), "gtsam_node") as (probe, _):
-        probe.listen("path", nav.Path)
-        probe.listen("closure_markers", Marker)
+    with pipeline(Settings(), "gtsam_node", hearing={"path": nav.Path, "closure_markers": Marker}) as (probe, _):
         probe.connect("odom", nav.Odometry)
         probe.connect("loop_closures", msg.LoopClosure, CLOSURES)
         for n, pose in enumerate(drifted):

@@ -40,8 +40,7 @@ def test_the_constants_match_the_messages():
 
 def test_three_nodes_with_the_vlm_judge(tiny_qwen):
     settings = tiny_qwen.changed(recent_keyframes=0, max_candidates=1, skip_hopeless=False, corroborate=False)
-    with pipeline(settings, *THREE) as (probe, _):
-        probe.listen("audit_image", Image)
+    with pipeline(settings, *THREE, hearing={"audit_image": Image}) as (probe, _):
         probe.connect("image", CompressedImage)
         for second, image in enumerate((STREET, ROOM, STREET_AGAIN), 1):
             show(probe, second, image)

@@ -104,8 +104,7 @@ def test_the_launch_file_replays_a_bag_and_restarts_its_nodes(bag):
     pytest.importorskip("ros2launch", reason="ros2 launch is not installed")
     from nav_msgs.msg import Path
 
-    probe = Probe(f"/robot_{uuid.uuid4().hex[:6]}")
-    probe.listen("path", Path)
+    probe = Probe(f"/robot_{uuid.uuid4().hex[:6]}", {"path": Path})
     arguments = [f"namespace:={probe.node.get_namespace()}", f"bag:={bag}", "judge:=geometric", "backend:=gtsam"]
     arguments += ["image_topic:=/cam/image", "depth_topic:=/cam/depth", "odom_topic:=/odom", "use_sim_time:=true"]
     with subprocess.Popen(["ros2", "launch", "vpr_audit_ros", "audit.launch.py", *arguments]) as launch:

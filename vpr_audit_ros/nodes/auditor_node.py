@@ -15,6 +15,7 @@ from vpr_audit_ros.audit.work_queue import WorkQueue
 from vpr_audit_ros.errors import JudgeUnavailable
 from vpr_audit_ros.nodes.base import ERROR, LATCHED, RELIABLE, WARN, AuditNode, spin
 from vpr_audit_ros.nodes.messages import header, rgb_message, verdict_message
+from vpr_audit_ros.nodes.outlet import Outlet
 from vpr_audit_ros.values import Candidate, GateState, Outcome, Verdict
 from vpr_audit_ros.wire import read_candidate
 
@@ -27,7 +28,7 @@ class AuditorNode(AuditNode):
     def __init__(self, judge: Judge | None = None) -> None:
         super().__init__("auditor_node")
         self.activity = "loading"
-        self._decisions = self.create_publisher(msg.Verdict, "decisions", RELIABLE)
+        self._decisions = Outlet(self, msg.Verdict, "decisions", {"gate_node"})
         self._verdicts = self.create_publisher(msg.Verdict, "verdicts", RELIABLE)
         self._picture = self.create_publisher(Image, "audit_image", 1)
         self._queue = WorkQueue(self.settings, self._publish_decision, self._publish_verdict)
@@ -53,7 +54,6 @@ class AuditorNode(AuditNode):
         self._queue.stop("the auditor is stopping")
 
     def _start(self, judge: Judge) -> None:
-        self.await_listeners("decisions", {"gate_node"})
         self.activity = "testing the judge"
         while self.activity != "ready":
             try:

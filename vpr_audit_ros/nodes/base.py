@@ -17,6 +17,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.signals import SignalHandlerOptions
+from rclpy.timer import Timer
 
 from vpr_audit_ros.errors import REFUSED, AuditError
 from vpr_audit_ros.settings import Settings
@@ -25,10 +26,11 @@ RELIABLE = QoSProfile(depth=256)
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 CLOSURES = QoSProfile(depth=5000, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 """A late optimizer gets the earlier closures. Fast DDS keeps no more than this many by default."""
+EVENTS = QoSProfile(depth=256, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+"""So that a recorder misses nothing while a restarted gate is still finding it."""
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 _ROS_PARAMETERS = ("use_sim_time", "start_type_description_service", "qos_overrides.")
 _PROBLEM_LIFETIME = 5.0
-_DISCOVERY_PATIENCE = 6.0
 
 
 class AuditNode(Node):
@@ -48,9 +50,9 @@ class AuditNode(Node):
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self.every(1.0, self._publish_diagnostics)
 
-    def every(self, seconds: float, callback: Callable[[], None]) -> None:
+    def every(self, seconds: float, callback: Callable[[], None]) -> Timer:
         """On the steady clock, which runs while simulated time does not."""
-        self.create_timer(seconds, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        return self.create_timer(seconds, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     def in_background(self, work: Callable[[], None]) -> None:
         """An error there ends the node."""
@@ -69,16 +71,6 @@ class AuditNode(Node):
         if kind not in self._problems or now - self._problems[kind][2] > _PROBLEM_LIFETIME:
             self.get_logger().warning(message)
         self._problems[kind] = level, message, now
-
-    def listeners(self, topic: str) -> set[str]:
-        """The nodes known here to subscribe. Discovery can take seconds, and what is sent before it is not kept."""
-        return {info.node_name for info in self.get_subscriptions_info_by_topic(self.resolve_topic_name(topic))}
-
-    def await_listeners(self, topic: str, names: set[str]) -> None:
-        """Give nodes that were started together time to find each other. Not for the executor's thread."""
-        end = time.monotonic() + _DISCOVERY_PATIENCE
-        while not names <= self.listeners(topic) and time.monotonic() < end:
-            time.sleep(0.05)
 
     def check(self) -> None:
         """Called before each diagnostic, to report lasting problems."""

@@ -1,6 +1,7 @@
 """The camera's topics, joined into frames."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,9 @@ from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
 from vpr_audit_ros.values import Camera, Frame
 from vpr_audit_ros.wire import read_camera, read_image, read_pose, read_stamp
 
-_DEPTH_PATIENCE = 5.0
+_PATIENCE = 5.0
+"""Seconds for which an image waits for its depth, and the first images for their calibration."""
+_MAX_EARLY = 8
 
 
 class CameraInput:
@@ -26,6 +29,8 @@ class CameraInput:
         self._tree = StaticFrames()
         self._camera: Camera | None = None
         self._last_image = time.monotonic()
+        self._early: list[Frame] = []
+        self._calibration_due = math.inf
         self._inputs = [Input(node, "image", (Image, CompressedImage), self._hear_image, 5)]
         if node.settings.use_depth:
             self._inputs.append(Input(node, "depth", (Image, CompressedImage), self._hear_depth, 5))
@@ -71,19 +76,30 @@ class CameraInput:
         self._release()
 
     def _release(self) -> None:
-        settings = self._node.settings
-        for frame in self._pairing.take(everything=time.monotonic() - self._last_image > _DEPTH_PATIENCE):
-            if settings.use_depth:
-                mounting = (
-                    settings.base_T_camera()
-                    if settings.camera_mounting
-                    else self._tree.lookup(settings.base_frame, frame.frame_id)
-                )
-                if mounting is None:
-                    self._node.report(
-                        "mounting",
-                        f"/tf_static does not link '{settings.base_frame}' to '{frame.frame_id}'; "
-                        "set base_frame or camera_mounting",
-                    )
-                frame = dataclasses.replace(frame, camera=self._camera, base_T_camera=mounting)
+        frames = self._pairing.take(everything=time.monotonic() - self._last_image > _PATIENCE)
+        for frame in self._calibrated(frames) if self._node.settings.use_depth else frames:
             self._on_frame(frame)
+
+    def _calibrated(self, frames: list[Frame]) -> list[Frame]:
+        """The first images can overtake their calibration, and a keyframe without it never gets a pose. They wait."""
+        frames, self._early = [self._with_calibration(frame) for frame in self._early + frames], []
+        unplaced = [frame for frame in frames if frame.base_T_camera is None]
+        if frames and (unplaced or self._camera is None):
+            self._calibration_due = min(self._calibration_due, time.monotonic() + _PATIENCE)
+            if time.monotonic() < self._calibration_due:
+                self._early = frames[-_MAX_EARLY:]
+                return []
+        if unplaced:
+            self._node.report(
+                "mounting",
+                f"/tf_static does not link '{self._node.settings.base_frame}' to '{unplaced[0].frame_id}'; "
+                "set base_frame or camera_mounting",
+            )
+        return frames
+
+    def _with_calibration(self, frame: Frame) -> Frame:
+        settings = self._node.settings
+        mounting = settings.base_T_camera()
+        if mounting is None:
+            mounting = self._tree.lookup(settings.base_frame, frame.frame_id)
+        return dataclasses.replace(frame, camera=self._camera, base_T_camera=mounting)

@@ -9,7 +9,7 @@ from std_srvs.srv import Trigger
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.gate.gate import Gate
-from vpr_audit_ros.nodes.base import CLOSURES, ERROR, LATCHED, RELIABLE, AuditNode, spin
+from vpr_audit_ros.nodes.base import CLOSURES, ERROR, EVENTS, LATCHED, RELIABLE, AuditNode, spin
 from vpr_audit_ros.nodes.inputs import Input
 from vpr_audit_ros.nodes.messages import closure_message, read_verdict
 from vpr_audit_ros.values import GateEvent, GateState
@@ -21,7 +21,7 @@ class GateNode(AuditNode):
         super().__init__("gate_node")
         self._gate = Gate(self.settings)
         self._closures = self.create_publisher(msg.LoopClosure, "loop_closures", CLOSURES)
-        self._events = self.create_publisher(msg.GateEvent, "gate_events", RELIABLE)
+        self._events = self.create_publisher(msg.GateEvent, "gate_events", EVENTS)
         self.create_subscription(msg.Candidate, "candidates", self._hear_candidate, RELIABLE)
         self.create_subscription(msg.Verdict, "decisions", self._hear_decision, RELIABLE)
         self._odometry = Input(self, "odom", (Odometry,), self._hear_odometry, 2000) if self.settings.use_odom else None

@@ -8,8 +8,9 @@ from collections import deque
 from vpr_audit_ros import msg
 from vpr_audit_ros.errors import ImageError
 from vpr_audit_ros.images import Picture
-from vpr_audit_ros.nodes.base import RELIABLE, AuditNode
+from vpr_audit_ros.nodes.base import AuditNode
 from vpr_audit_ros.nodes.messages import candidate_message
+from vpr_audit_ros.nodes.outlet import CANDIDATE_LISTENERS, Outlet
 from vpr_audit_ros.retrieval.keyframes import make_keyframe, new_run_name
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.values import Candidate, Frame, Keyframe, KeyframeRef
@@ -23,7 +24,7 @@ class KeyframePairs:
         self._node, self._store = node, KeyframeStore()
         self._run, self._serial = new_run_name(), itertools.count()
         self._claims: deque[tuple[str, int, int, float]] = deque()
-        self._candidates = node.create_publisher(msg.Candidate, "candidates", RELIABLE)
+        self._candidates = Outlet(node, msg.Candidate, "candidates", CANDIDATE_LISTENERS)
         node.every(0.1, self._publish_ready)
 
     def add_keyframe(self, keyframe_id: int, frame: Frame) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from builtin_interfaces.msg import Time
 from cv_bridge import CvBridge
-from geometry_msgs.msg import Point, Pose, PoseWithCovariance, Quaternion, Transform, Vector3
+from geometry_msgs.msg import Point, Pose, PoseWithCovariance, Quaternion, Transform, TransformStamped, Vector3
 from nav_msgs.msg import Odometry
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from std_msgs.msg import Header
@@ -19,6 +19,7 @@ from vpr_audit_ros.values import (
     Camera,
     Candidate,
     Closure,
+    Frame,
     Keyframe,
     KeyframeRef,
     OdometrySample,
@@ -49,6 +50,12 @@ def transform_message(pose: np.ndarray) -> Transform:
     return Transform(
         translation=Vector3(x=whole.position.x, y=whole.position.y, z=whole.position.z), rotation=whole.orientation
     )
+
+
+def mounting_message(frame: Frame, base_frame: str) -> TransformStamped:
+    assert frame.base_T_camera is not None
+    transform = transform_message(frame.base_T_camera)
+    return TransformStamped(header=header(frame.stamp, base_frame), child_frame_id=frame.frame_id, transform=transform)
 
 
 def image_message(image: Picture | RawImage, head: Header) -> CompressedImage | Image:

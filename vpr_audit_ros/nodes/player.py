@@ -40,12 +40,13 @@ class Player:
         self._publishers: dict[str, Any] = {}
         self._clock = node.create_publisher(Clock, "/clock", 10)
         self._flush = node.create_client(Trigger, "gate_node/flush")
-        node.create_subscription(DiagnosticArray, "/diagnostics", self._hear_diagnostics, 100)
         node.create_subscription(msg.FrameReport, "frames", partial(setattr, self, "_report"), RELIABLE)
         node.create_subscription(
             msg.Verdict, "verdicts", lambda verdict: self._judged.add(verdict.candidate_id), RELIABLE
         )
         node.create_subscription(msg.GateEvent, "gate_events", self._hear_event, RELIABLE)
+        # Last: subscriptions are announced in order, so a node whose diagnostics arrive knows of all the others.
+        node.create_subscription(DiagnosticArray, "/diagnostics", self._hear_diagnostics, 100)
 
     def play(self) -> Iterator[tuple[str, msg.FrameReport]]:
         """Yields each frame's name and what retrieval made of it."""
@@ -107,21 +108,15 @@ class Player:
             if depth is None or frame.base_T_camera is None:
                 raise AuditError("no depth image has a stamp near a colour image's")
             kinds |= {"depth": type(messages.image_message(depth, head)), "camera_info": CameraInfo}
-            link = TransformStamped(
-                header=messages.header(frame.stamp, node.settings.base_frame), child_frame_id=frame.frame_id
-            )
-            link.transform = messages.transform_message(frame.base_T_camera)
+            link = messages.mounting_message(frame, node.settings.base_frame)
             node.create_publisher(TransformStamped, "camera_mounting", LATCHED).publish(link)
         for topic, kind in kinds.items():
             self._publishers[topic] = node.create_publisher(
                 kind, topic, QoSProfile(depth=2000 if topic == "odom" else 10)
             )
         self.wait(lambda: all(self.statuses.get(name, ("",))[0] == "ready" for name in nodes))
-        self.wait(lambda: all(publisher.get_subscription_count() for publisher in self._publishers.values()), 10)
+        self.wait(lambda: all(publisher.get_subscription_count() for publisher in self._publishers.values()), 30)
         self.wait(lambda: False, 0.5)  # a subscriber learns of the match a moment after the publisher
-        if frame.camera:
-            self._publishers["camera_info"].publish(messages.camera_message(frame.camera, head))
-            self.wait(lambda: False, 0.2)
 
     def _publish(self, odometry: list[OdometrySample], frame: Frame) -> None:
         head = messages.header(frame.stamp, frame.frame_id)

@@ -10,13 +10,13 @@ from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.nodes.base import ERROR, RELIABLE, AuditNode, spin
 from vpr_audit_ros.nodes.camera import CameraInput
 from vpr_audit_ros.nodes.messages import candidate_message, time_message
+from vpr_audit_ros.nodes.outlet import CANDIDATE_LISTENERS, Outlet
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
 from vpr_audit_ros.retrieval.matches import MatchResolver
 from vpr_audit_ros.retrieval.retriever import Retriever
 from vpr_audit_ros.values import Candidate, Frame
 from vpr_audit_ros.wire import read_stamp
 
-_CONSUMERS = {"auditor_node", "gate_node"}
 _MATCH_PATIENCE = 3.0
 """Seconds for which a match may be ahead of its images."""
 
@@ -31,7 +31,7 @@ class RetrievalNode(AuditNode):
         self._frames: deque[Frame] = deque(maxlen=64 if self._from_matches else 8)
         self._matches: deque[tuple[msg.Match, float]] = deque()
         self._wake = threading.Event()
-        self._candidates = self.create_publisher(msg.Candidate, "candidates", RELIABLE)
+        self._candidates = Outlet(self, msg.Candidate, "candidates", CANDIDATE_LISTENERS)
         self._reports = self.create_publisher(msg.FrameReport, "frames", RELIABLE)
         self._camera = CameraInput(self, self._hear_frame)
         if self._from_matches:
@@ -41,8 +41,6 @@ class RetrievalNode(AuditNode):
     def check(self) -> None:
         if problems := self._camera.problems():
             self.report("input", "; ".join(problems))
-        if self.counts["candidates"] and (deaf := _CONSUMERS - self.listeners("candidates")):
-            self.report("unheard", f"the candidates do not reach {' or '.join(sorted(deaf))}")
 
     def _hear_frame(self, frame: Frame) -> None:
         self.counts["frames"] += 1
@@ -63,7 +61,6 @@ class RetrievalNode(AuditNode):
             KeyframeSelector(0, keep_still=True) if self._from_matches else KeyframeSelector(settings.keyframe_interval)
         )
         recognizer = MatchResolver(settings.map_path, selector.run) if self._from_matches else Retriever(settings)
-        self.await_listeners("candidates", _CONSUMERS)
         self.activity = "ready"
         while True:
             if not self._frames:

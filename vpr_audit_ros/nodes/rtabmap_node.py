@@ -14,6 +14,7 @@ from vpr_audit_ros.images import Picture, encode_depth
 from vpr_audit_ros.nodes import messages
 from vpr_audit_ros.nodes.base import ERROR, LATCHED, RELIABLE, AuditNode, spin
 from vpr_audit_ros.nodes.keyframe_pairs import KeyframePairs
+from vpr_audit_ros.nodes.outlet import Outlet
 from vpr_audit_ros.values import SECOND, Closure, Frame
 from vpr_audit_ros.wire import read_camera, read_pose
 
@@ -43,8 +44,10 @@ class RtabmapNode(AuditNode):
             self._pairs = KeyframePairs(self)
             self.create_subscription(Info, "rtabmap/info", self._hear_info, 20)
             return
-        self._image, self._depth = (self.create_publisher(CompressedImage, name, 20) for name in ("image", "depth"))
-        self._camera = self.create_publisher(CameraInfo, "camera_info", 20)
+        self._image, self._depth, self._camera = (
+            Outlet(self, kind, topic, {"retrieval_node"})
+            for kind, topic in ((CompressedImage, "image"), (CompressedImage, "depth"), (CameraInfo, "camera_info"))
+        )
         self._mounting = self.create_publisher(TransformStamped, "camera_mounting", LATCHED)
         self._add_link = self.create_client(AddLink, "rtabmap/add_link")
         self.create_subscription(MapGraph, "rtabmap/mapGraph", self._hear_graph, 5)
@@ -80,13 +83,9 @@ class RtabmapNode(AuditNode):
         if self.settings.report_only:
             self._pairs.add_keyframe(node_id, frame)
             return
-        assert frame.depth and frame.camera and frame.base_T_camera is not None
+        assert frame.depth and frame.camera
         head = messages.header(frame.stamp, _CAMERA_FRAME)
-        link = TransformStamped(
-            header=messages.header(frame.stamp, self.settings.base_frame), child_frame_id=_CAMERA_FRAME
-        )
-        link.transform = messages.transform_message(frame.base_T_camera)
-        self._mounting.publish(link)
+        self._mounting.publish(messages.mounting_message(frame, self.settings.base_frame))
         self._camera.publish(messages.camera_message(frame.camera, head))
         self._depth.publish(messages.image_message(frame.depth, head))
         self._image.publish(messages.image_message(frame.image, head))

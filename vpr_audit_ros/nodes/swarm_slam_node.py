@@ -8,7 +8,7 @@ from cachetools import FIFOCache
 from vpr_audit_ros import msg
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.images import RawImage
-from vpr_audit_ros.nodes.base import RELIABLE, AuditNode, spin
+from vpr_audit_ros.nodes.base import CLOSURES, RELIABLE, AuditNode, spin
 from vpr_audit_ros.nodes.keyframe_pairs import KeyframePairs
 from vpr_audit_ros.values import Frame
 from vpr_audit_ros.wire import read_image
@@ -32,7 +32,7 @@ class SwarmSlamNode(AuditNode):
         self._audited = self.create_publisher(IntraRobotLoopClosure, "cslam/intra_robot_loop_closure", RELIABLE)
         self.create_subscription(KeyframeRGB, "cslam/keyframe_data", self._hear_keyframe, RELIABLE)
         self.create_subscription(IntraRobotLoopClosure, "cslam/unaudited_loop_closure", self._hear_claim, RELIABLE)
-        self.create_subscription(msg.LoopClosure, "loop_closures", self._hear_closure, RELIABLE)
+        self.create_subscription(msg.LoopClosure, "loop_closures", self._hear_closure, CLOSURES)
 
     def check(self) -> None:
         if self.count_publishers(self._audited.topic_name) > 1:

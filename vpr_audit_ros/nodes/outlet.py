@@ -1,0 +1,50 @@
+"""Publishing to other nodes of the pipeline, which may have started later."""
+
+import threading
+import time
+from typing import Any
+
+from vpr_audit_ros.nodes.base import RELIABLE, AuditNode
+
+CANDIDATE_LISTENERS = {"auditor_node", "gate_node"}
+_DISCOVERY_PATIENCE = 15.0
+
+
+class Outlet:
+    """Keeps its first messages until its listeners are known. DDS would drop them, and discovery can take seconds."""
+
+    def __init__(self, node: AuditNode, kind: Any, topic: str, listeners: set[str]) -> None:
+        self._node, self._listeners = node, listeners
+        self._publisher = node.create_publisher(kind, topic, RELIABLE)
+        self._lock = threading.Lock()
+        self._kept: list[Any] | None = []
+        self._used = False
+        self._give_up_at = time.monotonic() + _DISCOVERY_PATIENCE
+        self._opener = node.every(0.05, self._open_when_heard)
+        node.every(1.0, self._report_absent)
+
+    def publish(self, message: Any) -> None:
+        with self._lock:
+            self._used = True
+            if self._kept is None:
+                self._publisher.publish(message)
+            else:
+                self._kept.append(message)
+
+    def _absent(self) -> set[str]:
+        known = self._node.get_subscriptions_info_by_topic(self._publisher.topic_name)
+        return self._listeners - {info.node_name for info in known}
+
+    def _open_when_heard(self) -> None:
+        if self._absent() and time.monotonic() < self._give_up_at:
+            return
+        self._opener.cancel()
+        with self._lock:
+            for message in self._kept or ():
+                self._publisher.publish(message)
+            self._kept = None
+
+    def _report_absent(self) -> None:
+        if self._used and (absent := self._absent()):
+            topic = self._publisher.topic_name
+            self._node.report(topic, f"{topic} does not reach {' or '.join(sorted(absent))}")
