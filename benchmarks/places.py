@@ -1,9 +1,10 @@
 """The geometric judge on the public image sets, beside the baselines, with each part of the method left out in turn.
 
-./run exec python benchmarks/places.py DATA_DIR [--ablation] [--cross]
+./run exec python benchmarks/places.py DATA_DIR [--ablation] [--cross] [--unmapped]
 """
 
 import argparse
+import copy
 import itertools
 import random
 from pathlib import Path
@@ -85,23 +86,39 @@ def cross(data: Path, memo: Memo) -> None:
         summary, _ = run(TwoFolders(data / a / FOLDERS[a][0], data / b / FOLDERS[b][1]), None, memo)
         print(f"{a} against {b}: {summary['forwarded']} forwarded of {summary['candidates']}", flush=True)
 
-    # Harder: other streets of the same city. The references that any of these queries should match are taken out.
-    proposals, file = open_set(data, "msls-london"), data / "msls-london/poses.csv"
-    truth = load_truth(TruthOptions(str(file), radius=100), proposals.queries, proposals.references)
-    assert truth is not None
-    proposals.queries = proposals.queries[:250]
-    proposals.references = [r for r in proposals.references if not any(truth.correct(q, r) for q in proposals.queries)]
-    summary, _ = run(proposals, None, memo)
-    print(f"250 msls-london queries against references over 100 m away: {summary['forwarded']} forwarded")
+
+def unmapped(data: Path, memo: Memo) -> None:
+    """Harder than another set: other parts of the same site, so that every closure is false."""
+
+    def count(label: str, proposals: Proposals) -> None:
+        summary, _ = run(proposals, None, memo)
+        print(f"{label}: {summary['forwarded']} forwarded for {len(proposals.queries)} queries", flush=True)
+
+    for queries, references in ((slice(48), slice(60, None)), (slice(63, None), slice(50))):
+        proposals = open_set(data, "corridor")
+        proposals.queries, proposals.references = proposals.queries[queries], proposals.references[references]
+        count("corridor, against its other half", proposals)
+
+    london = data / "msls-london"
+    for folders in itertools.permutations(FOLDERS["msls-london"]):
+        whole = TwoFolders(*(london / folder for folder in folders))
+        truth = load_truth(TruthOptions(str(london / "poses.csv"), radius=100), whole.queries, whole.references)
+        assert truth is not None
+        for start in range(0, len(whole.queries), 250):
+            part = copy.copy(whole)
+            part.queries = whole.queries[start : start + 250]
+            part.references = [r for r in whole.references if not any(truth.correct(q, r) for q in part.queries)]
+            count(f"msls-london's {folders[0]} folder from {start}, against what is over 100 m away", part)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--ablation", action="store_true")
-    parser.add_argument("--cross", action="store_true")
+    parts = ablation, cross, unmapped
+    for part in parts:
+        parser.add_argument(f"--{part.__name__}", action="store_true")
     parser.add_argument("--cache", type=Path, default=Path("out/cache"))
     arguments = parser.parse_args()
-    for part in (ablation, cross):
+    for part in parts:
         if getattr(arguments, part.__name__):
             part(arguments.data, Memo(arguments.cache))

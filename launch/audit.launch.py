@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown, TimerAction
+from launch.actions import DeclareLaunchArgument, OpaqueFunction, TimerAction
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
@@ -127,8 +127,8 @@ def supervised(options: dict[str, Any], restart: bool = True) -> Node:
     def on_exit(event: Any, context: LaunchContext) -> Any:
         if context.is_shutdown:
             return None
-        if event.returncode == REFUSED:
-            return Shutdown(reason=f"{options['executable']} refused to start; its message is above")
+        if event.returncode == REFUSED:  # unlike Shutdown, this makes `ros2 launch` fail too
+            raise RuntimeError(f"{options['executable']} refused to start; its message is above")
         return TimerAction(period=RESTART_DELAY, actions=[supervised(options)]) if restart else None
 
     return Node(**options, on_exit=on_exit)

@@ -9,3 +9,7 @@ uint32 unique
 uint32 rivals
 # The mean of `unique` among the rivals themselves.
 float64 chance
+# `unique` again, with each patch shared out among the query's patches that look like it: the whole sky counts once.
+float64 distinct
+# True if the keyframe before the query matched this place beyond doubt.
+bool expected

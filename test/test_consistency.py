@@ -54,6 +54,20 @@ def test_a_large_correction_is_held_until_another_agrees(variance):
     assert rig.offer(110, 10) == {110: "FORWARDED"}
 
 
+def test_a_fault_while_a_partner_is_released_blocks_only_that_partner(monkeypatch):
+    rig = Rig().drive(poses(bias=0.0015))
+    add = rig.admission.consistency.add
+
+    def fail_on_the_partner(link):
+        if link.query.stamp == 105 * SECOND:
+            raise RuntimeError("indeterminate system")
+        add(link)
+
+    monkeypatch.setattr(rig.admission.consistency, "add", fail_on_the_partner)
+    assert rig.offer(105, 5) == {105: "HELD"}
+    assert rig.offer(107, 7) == {105: "BLOCKED", 107: "FORWARDED"} and not rig.admission.held
+
+
 def test_a_held_closure_expires_beside_one_that_disagrees():
     rig = Rig().drive(poses(bias=0.0015))
     assert rig.offer(105, 5) == {105: "HELD"}

@@ -77,6 +77,12 @@ def test_a_doubtful_accept_waits_for_a_neighbour(confidence):
     assert rig.step(100) == [("late", "EXPIRED")]
 
 
+def test_doubtful_accepts_that_share_a_reference_do_not_vouch_for_each_other():
+    rig = Rig()
+    offers = [rig.offer(candidate(str(n), n, 20, on_route=True), Outcome.ACCEPT, 0.9) for n in (50, 51, 52)]
+    assert offers == [[(str(n), "HELD")] for n in (50, 51, 52)]
+
+
 message = st.tuples(st.sampled_from(["candidate", "decision", "wait"]), st.integers(0, 7))
 plan = st.tuples(
     st.integers(50, 54), st.integers(1, 9), st.booleans(), st.sampled_from([*Outcome, *[Outcome.ACCEPT] * 4])

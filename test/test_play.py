@@ -123,3 +123,11 @@ def test_the_launch_file_replays_a_bag_and_restarts_its_nodes(bag):
             launch.send_signal(signal.SIGINT)
             probe.node.destroy_node()
     assert launch.returncode == 0
+
+
+@pytest.mark.usefixtures("ros")
+def test_the_launch_fails_when_a_node_refuses_its_settings():
+    pytest.importorskip("ros2launch", reason="ros2 launch is not installed")
+    command = ["ros2", "launch", "vpr_audit_ros", "audit.launch.py", "judge:=geometrik"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1 and "geometrik" in done.stdout and "refused to start" in done.stdout

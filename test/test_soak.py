@@ -30,6 +30,12 @@ class Ids(list):
         super().append(candidate.id)
 
 
+def own_memory(pid):
+    """Without mapped libraries, whose pages the kernel takes back at will: that would hide a leak."""
+    memory = psutil.Process(pid).memory_info()
+    return memory.rss - memory.shared
+
+
 @pytest.mark.usefixtures("ros")
 def test_every_candidate_is_accounted_for_and_memory_is_flat(server, tmp_path):
     views = [cv2.resize(building().photograph(x, 16, np.pi)[0], (640, 480)) for x in np.arange(23, 3, -0.5)]
@@ -69,7 +75,7 @@ def test_every_candidate_is_accounted_for_and_memory_is_flat(server, tmp_path):
             if tick % 30 == 0:
                 server.requests.clear()
                 probe.heard["candidates"].clear()
-                sizes = [psutil.Process(processes.running[name].pid).memory_info().rss for name in NODES]
+                sizes = [own_memory(processes.running[name].pid) for name in NODES]
                 memory.append(np.array(sizes) - [2 * DIMENSION * int(probe.value(NODES[0], "keyframes") or 0), 0, 0])
         probe.pause(2)
         probe.until(lambda: {event.candidate_id for event in probe.final_events()} >= set(proposed))

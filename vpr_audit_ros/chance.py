@@ -15,10 +15,10 @@ def has_rivals(evidence: Evidence) -> bool:
 
 
 def chance_of(evidence: Evidence) -> float:
-    """An exponential tail, whose scale is what other places of the same map achieve."""
+    """The larger of two exponential tails. A sky alike gives many matches, and a car alike a few distinct ones."""
     if not has_rivals(evidence):
         return math.exp(-evidence.coherent / _LONE_SCALE)
-    return math.exp(-evidence.unique / max(evidence.chance, _CELL))
+    return math.exp(-min(evidence.unique / max(evidence.chance, _CELL), evidence.distinct))
 
 
 def is_hopeless(evidence: Evidence) -> bool:

@@ -16,17 +16,19 @@ ROWS, COLUMNS = 16, 21
 PATCHES = ROWS * COLUMNS
 SAME_VIEW = round(0.4 * PATCHES)
 """Coherent matches from which two images show one view, with no other evidence."""
+IMAGENET_MEAN, IMAGENET_STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
 
 _POSITIONS = np.stack(np.divmod(np.arange(PATCHES), COLUMNS)).astype(np.int8)
 _REACH = 2
 _SUPPORTERS = 2
+_ALIKE = 0.7
+"""The cosine from which two patches of one image show the same kind of thing."""
 
 
 def imagenet_tensor(rgb: np.ndarray, size: tuple[int, int]) -> torch.Tensor:
     """A normalised batch of one, resized to (width, height)."""
     pixels = np.asarray(Image.fromarray(rgb).resize(size, Image.Resampling.BICUBIC), np.float32) / 255
-    normalised = (pixels - np.array([0.485, 0.456, 0.406], "f")) / np.array([0.229, 0.224, 0.225], "f")
-    return torch.from_numpy(normalised).permute(2, 0, 1)[None]
+    return ((torch.from_numpy(pixels) - IMAGENET_MEAN) / IMAGENET_STD).permute(2, 0, 1)[None]
 
 
 class PatchModel:
@@ -47,6 +49,12 @@ class PatchModel:
 
 def unit_rows(patches: np.ndarray) -> torch.Tensor:
     return torch.nn.functional.normalize(torch.from_numpy(patches.astype(np.float32)), dim=-1)
+
+
+def distinctness(patches: np.ndarray) -> np.ndarray:
+    """Each patch's share of the kind of thing that it shows: small in a wide sky, and 1 for a lone sign."""
+    rows = unit_rows(patches)
+    return 1 / (rows @ rows.T > _ALIKE).sum(1).numpy()
 
 
 @dataclass(frozen=True, eq=False)

@@ -77,6 +77,8 @@ class Evidence:
     unique: int
     rivals: int
     chance: float
+    distinct: float = 0.0
+    expected: bool = False
 
 
 @dataclass(frozen=True, eq=False)

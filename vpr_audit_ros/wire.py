@@ -54,7 +54,10 @@ def read_keyframe(message: Any) -> Keyframe:
 
 
 def read_candidate(message: Any) -> Candidate:
-    evidence = (Evidence(e.images_digest, e.coherent, e.unique, e.rivals, e.chance) for e in message.evidence)
+    evidence = (
+        Evidence(e.images_digest, e.coherent, e.unique, e.rivals, e.chance, e.distinct, bool(e.expected))
+        for e in message.evidence
+    )
     query, reference = read_keyframe(message.query), read_keyframe(message.reference)
     return Candidate(
         message.id, query, reference, message.score, message.rank, bool(message.on_route), next(evidence, None)

@@ -18,7 +18,7 @@ from vpr_audit_ros.audit.prompt import ANSWER_START, REASONING_START, load_instr
 from vpr_audit_ros.audit.qwen_engine import QwenEngine
 from vpr_audit_ros.audit.stand_in import stand_in_processor
 from vpr_audit_ros.audit.vlm import VlmJudge
-from vpr_audit_ros.audit.vlm_loading import choose_precision, free_memory, load_vlm
+from vpr_audit_ros.audit.vlm_loading import fitting_precision, load_vlm
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.weights import choose_device, pretrained
@@ -33,9 +33,7 @@ def _random_model(settings: Settings) -> tuple[Any, Any]:
     """Full size, so it costs what the checkpoint would."""
     config = pretrained(AutoConfig.from_pretrained, settings.model, "The folder must hold a model's config.json.")
     device = choose_device(settings.device)
-    with torch.device("meta"):
-        parameters = AutoModelForImageTextToText.from_config(config).num_parameters()
-    precision = choose_precision(settings.precision, parameters, device, free_memory(device))
+    precision = fitting_precision(config, settings, device)
     if precision == "nf4":
         raise AuditError("random weights cannot be quantized; use the checkpoint")
     torch.manual_seed(0)

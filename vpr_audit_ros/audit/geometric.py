@@ -28,14 +28,16 @@ class GeometricJudge(Judge):
         return [self._weigh(pair.evidence or self._measure(pair), pair.on_route) for pair in pairs]
 
     def _weigh(self, evidence: Evidence, on_route: bool) -> Ruling:
-        chance = chance_of(evidence)
-        # On a route the gate wants a second accept, so the two share the level between them.
-        level = self._level**0.5 if on_route and has_rivals(evidence) else self._level
+        chance, level = chance_of(evidence), self._level
+        if on_route and has_rivals(evidence):
+            # The gate wants a second accept, so the two share the level. A sure one just before takes most of it.
+            level **= 0.25 if evidence.expected else 0.5
         reasoning = f"{evidence.coherent} of {PATCHES} patches match and move with their neighbours"
         if has_rivals(evidence):
             reasoning += (
                 f"; {evidence.unique} of them match better than in {evidence.rivals} views of other places, "
-                f"which average {evidence.chance:.0f} among themselves."
+                f"which average {evidence.chance:.0f} among themselves. "
+                f"Counting look-alike patches once, that is {evidence.distinct:.1f} distinct things."
             )
         else:
             reasoning += ", with no other places to compare."

@@ -44,10 +44,8 @@ def choose_precision(asked: str, parameters: int, device: torch.device, free: in
     return precision
 
 
-def load_vlm(settings: Settings) -> tuple[Any, Any]:
-    """The model and its processor. Whether it fits is checked before the weights are downloaded."""
-    device = choose_device(settings.device)
-    config = pretrained(AutoConfig.from_pretrained, settings.model, _NO_WEIGHTS)
+def fitting_precision(config: Any, settings: Settings, device: torch.device) -> str:
+    """From the config alone, so that a model that cannot fit is refused before its weights are downloaded."""
     try:
         with torch.device("meta"):
             parameters = AutoModelForImageTextToText.from_config(config).num_parameters()
@@ -55,7 +53,13 @@ def load_vlm(settings: Settings) -> tuple[Any, Any]:
         raise AuditError(f"'{settings.model}' is a {config.model_type}, not a vision-language model") from None
     if getattr(config, "quantization_config", None):
         parameters //= 2
-    precision = choose_precision(settings.precision, parameters, device, free_memory(device))
+    return choose_precision(settings.precision, parameters, device, free_memory(device))
+
+
+def load_vlm(settings: Settings) -> tuple[Any, Any]:
+    """The model and its processor."""
+    device = choose_device(settings.device)
+    precision = fitting_precision(pretrained(AutoConfig.from_pretrained, settings.model, _NO_WEIGHTS), settings, device)
     options: dict[str, Any] = {"dtype": torch.float32 if precision == "float32" else torch.bfloat16}
     if precision == "nf4":
         if importlib.util.find_spec("bitsandbytes") is None:

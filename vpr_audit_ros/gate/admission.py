@@ -4,7 +4,7 @@ import dataclasses
 from collections import deque
 from dataclasses import dataclass
 
-from vpr_audit_ros.gate.consistency import Blocked, Consistency, Link
+from vpr_audit_ros.gate.consistency import Blocked, Consistency, Link, blocking_on_faults
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.values import SECOND, Closure, GateEvent, GateState, KeyframeRef
 
@@ -54,10 +54,10 @@ class Admission:
         new = _Accepted(closure, link, doubtful)
         risk = self._test(new)
         partners = [held for held in self.held if self._agree(held, new)]
-        # A closure that leaves the map as it is cannot vouch for one that moves it.
-        vouched = bool(partners) if not risk else any(partner.risky for partner in partners)
-        if not risk and not vouched:
-            vouched = not doubtful or any(self._agree(other, new) for other in reversed(self._forwarded))
+        if risk:  # a closure that leaves the map as it is cannot vouch for one that moves it
+            vouched = any(partner.risky for partner in partners)
+        else:
+            vouched = not doubtful or bool(partners) or any(self._agree(other, new) for other in self._forwarded)
         if not vouched:
             self.held.append(dataclasses.replace(new, risky=bool(risk)))
             why = risk or "the judge is not sure enough"
@@ -71,25 +71,27 @@ class Admission:
     def _release(self, held: _Accepted, partner_id: str, may_move_map: bool) -> list[GateEvent]:
         """The map has changed since it was held, and agreement never overrides odometry."""
         try:
-            if self._test(held) and not may_move_map:
-                return []
+            with blocking_on_faults():
+                if self._test(held) and not may_move_map:
+                    return []
+                return self._forward(held, f"accepted, and {partner_id} agrees")
         except Blocked as why:
             self.held.remove(held)
             return [GateEvent(held.closure.candidate_id, GateState.BLOCKED, str(why))]
-        self.held.remove(held)
-        return self._forward(held, f"accepted, and {partner_id} agrees")
 
     def _test(self, accepted: _Accepted) -> str:
         return self.consistency.test(accepted.link) if self.consistency and accepted.link else ""
 
     def _agree(self, earlier: _Accepted, new: _Accepted) -> bool:
         a, b = earlier.closure, new.closure
-        if a.query == b.query:
+        doubtful = earlier.doubtful or new.doubtful
+        # One misleading image, such as a bus that fills the view, fools the judge in every pair that holds it.
+        if a.query == b.query or (doubtful and a.reference == b.reference):
             return False
         neighbours = _near(a.query, b.query, _QUERY_GAP) and _near(a.reference, b.reference, _REFERENCE_GAP)
         if not (self.consistency and earlier.link and new.link):
             return neighbours
-        if not neighbours and not (a.pose and b.pose) and (earlier.doubtful or new.doubtful):
+        if not neighbours and not (a.pose and b.pose) and doubtful:
             return False  # a cycle with no poses in it is too loose to vouch for a doubtful accept
         cycle = self.consistency.agree(earlier.link, new.link)
         return neighbours if cycle is None else cycle
@@ -99,7 +101,11 @@ class Admission:
         if self.consistency and accepted.link:
             self.consistency.add(accepted.link)
         self._forwarded.append(accepted)
-        siblings = [held.closure.candidate_id for held in self.held if held.closure.query == closure.query]
+        siblings = [
+            held.closure.candidate_id
+            for held in self.held
+            if held.closure.query == closure.query and held is not accepted
+        ]
         self.held = [held for held in self.held if held.closure.query != closure.query]
         return [
             GateEvent(closure.candidate_id, GateState.FORWARDED, reason, closure),

@@ -1,6 +1,9 @@
 """Testing a closure against the trajectory's uncertainty and the closures before it."""
 
 import math
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +26,14 @@ _LEAST_INFORMATION = 0.5
 
 class Blocked(Exception):
     """A check that the user configured failed, or could not be made."""
+
+
+@contextmanager
+def blocking_on_faults() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, sqlite3.Error) as error:  # from GTSAM, or a full disk
+        raise Blocked(f"the odometry test could not be made: {error}") from None
 
 
 @dataclass(frozen=True, eq=False)

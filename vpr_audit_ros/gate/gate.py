@@ -9,7 +9,7 @@ from collections.abc import Callable
 from cachetools import FIFOCache
 
 from vpr_audit_ros.gate.admission import Admission
-from vpr_audit_ros.gate.consistency import Blocked
+from vpr_audit_ros.gate.consistency import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.registration import register
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.values import Candidate, Closure, GateEvent, GateState, KeyframeRef, OdometrySample, Outcome, Verdict
@@ -97,11 +97,10 @@ class Gate:
         if verdict is None:
             return [GateEvent(candidate.id, GateState.NO_VERDICT, "no decision came from the auditor")]
         try:
-            events = self._check(candidate, verdict)
+            with blocking_on_faults():
+                events = self._check(candidate, verdict)
         except Blocked as why:
             return [GateEvent(candidate.id, GateState.BLOCKED, str(why))]
-        except (RuntimeError, sqlite3.Error) as error:  # from GTSAM, or a full disk
-            return [GateEvent(candidate.id, GateState.BLOCKED, f"the odometry test could not be made: {error}")]
         self._closed_queries.update({event.closure.query: True for event in events if event.closure})
         return events
 

@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn.functional import conv2d, linear, normalize
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.patches import imagenet_tensor
+from vpr_audit_ros.patches import IMAGENET_MEAN, IMAGENET_STD, imagenet_tensor
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.weights import checksum_of, choose_device, first_line
 
@@ -91,8 +91,8 @@ class _NetVlad(nn.Module):
         self.whitening, self.whitening_bias = arrays(33)
         # The network wants 0-255 minus its own mean, so ImageNet's normalisation is undone.
         mean = torch.tensor(net.meta.normalization.averageImage[0, 0]).float()
-        self.input_scale = nn.Parameter(255 * torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1))
-        self.input_shift = nn.Parameter((255 * torch.tensor([0.485, 0.456, 0.406]) - mean).view(3, 1, 1))
+        self.input_scale = nn.Parameter(255 * IMAGENET_STD.view(3, 1, 1))
+        self.input_shift = nn.Parameter((255 * IMAGENET_MEAN - mean).view(3, 1, 1))
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         local = normalize(self.trunk(images * self.input_scale + self.input_shift))

@@ -7,7 +7,7 @@ import numpy as np
 from vpr_audit_ros.chance import chance_of
 from vpr_audit_ros.images import pair_digest
 from vpr_audit_ros.memo import Memo
-from vpr_audit_ros.patches import SAME_VIEW, PatchMatches, match_patches
+from vpr_audit_ros.patches import SAME_VIEW, PatchMatches, distinctness, match_patches
 from vpr_audit_ros.retrieval.describers import Describer, Features
 from vpr_audit_ros.retrieval.index import DescriptorIndex
 from vpr_audit_ros.retrieval.route import Route
@@ -30,6 +30,8 @@ class Retriever:
         for block in self.store.descriptors():
             self.index.add(block)
         self._route, self._run = Route(), ""
+        self._sure_row: int | None = None
+        """Where the last query was, if that is beyond doubt."""
 
     def process(
         self, keyframe: Keyframe, features: Features | None = None, nearest: np.ndarray | None = None
@@ -64,7 +66,8 @@ class Retriever:
         """The candidates, and the place that the query seems to revisit."""
         settings = self._settings
         if query.ref.run != self._run:
-            self._route, self._run = Route(), query.ref.run
+            self._route, self._run, self._sure_row = Route(), query.ref.run, None
+        last_row, self._sure_row = self._sure_row, None
         on_route = self._route.observe(features.descriptor)
         rows, eligible = self._shortlist_rows(query, nearest)
         if not eligible.any():
@@ -77,7 +80,8 @@ class Retriever:
         same_place = same_place_table(rows, places)
         shortlist = None
         if features.patches is not None:
-            shortlist = Shortlist(self._match(query.image.digest, features.patches, rows), same_place)
+            matches = self._match(query.image.digest, features.patches, rows)
+            shortlist = Shortlist(matches, same_place, distinctness(features.patches))
         scores = shortlist.scores() if shortlist else standardise(similarity)
         if settings.follow_route:
             scores = self._route.accumulate(rows, scores)
@@ -90,9 +94,12 @@ class Retriever:
             if shortlist:
                 if rank == 1:
                     self._widen_place(entry, rows, same_place)
-                evidence = shortlist.evidence(entry, pair_digest(query.image, reference.image))
+                expected = last_row is not None and abs(int(rows[entry]) - last_row) <= NEIGHBOURS
+                evidence = shortlist.evidence(entry, pair_digest(query.image, reference.image), expected)
                 if rank == 1 and chance_of(evidence) <= settings.false_acceptance**0.5:
                     place = int(places[entry])
+                if rank == 1 and chance_of(evidence) <= settings.false_acceptance:
+                    self._sure_row = int(rows[entry])
             name = f"{query.ref.run}/{query.ref.id}/{rank}"
             corroborate = on_route and settings.corroborate
             candidates.append(Candidate(name, query, reference, float(similarity[entry]), rank, corroborate, evidence))

@@ -25,20 +25,30 @@ def same_place_table(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
 class Shortlist:
     matches: PatchMatches
     same_place: np.ndarray
+    distinctness: np.ndarray
+    """Of the query's patches."""
 
     def scores(self) -> np.ndarray:
         count, similarity = self.matches.coherent.sum(1), self.matches.similarity.astype(np.float32).mean(1)
         return (standardise(count) + standardise(similarity)) / 2
 
-    def evidence(self, entry: int, images_digest: str) -> Evidence:
+    def evidence(self, entry: int, images_digest: str, expected: bool) -> Evidence:
         """Sky, road and plain walls match everywhere. Only what no other place matches better counts for this one."""
         similarity, coherent = self.matches.similarity.astype(np.float32), self.matches.coherent
         rivals = ~self.same_place[entry]
 
-        def unique(one: int, others: np.ndarray) -> int:
-            return int((coherent[one] & (similarity[one] > similarity[others].max(0, initial=-1))).sum())
+        def unique(one: int, others: np.ndarray) -> np.ndarray:
+            return coherent[one] & (similarity[one] > similarity[others].max(0, initial=-1))
 
         among_rivals = [(rival, rivals & ~self.same_place[rival]) for rival in np.flatnonzero(rivals)]
-        by_chance = [unique(rival, others) for rival, others in among_rivals if others.sum() >= 2]
-        chance = float(np.mean(by_chance)) if by_chance else 0.0
-        return Evidence(images_digest, int(coherent[entry].sum()), unique(entry, rivals), int(rivals.sum()), chance)
+        by_chance = [unique(rival, others).sum() for rival, others in among_rivals if others.sum() >= 2]
+        own = unique(entry, rivals)
+        return Evidence(
+            images_digest,
+            coherent=int(coherent[entry].sum()),
+            unique=int(own.sum()),
+            rivals=int(rivals.sum()),
+            chance=float(np.mean(by_chance)) if by_chance else 0.0,
+            distinct=float(self.distinctness[own].sum()),
+            expected=expected,
+        )
