@@ -88,7 +88,7 @@ def cross(data: Path, memo: Memo) -> None:
 
 
 def unmapped(data: Path, memo: Memo) -> None:
-    """Harder than another set: other parts of the same site, so that every closure is false."""
+    """Harder than another set: other parts of the same site. Every closure is false, except where a cell is printed."""
 
     def count(label: str, proposals: Proposals) -> None:
         summary, _ = run(proposals, None, memo)
@@ -98,6 +98,8 @@ def unmapped(data: Path, memo: Memo) -> None:
         proposals = open_set(data, "corridor")
         proposals.queries, proposals.references = proposals.queries[queries], proposals.references[references]
         count("corridor, against its other half", proposals)
+        proposals.queries = open_set(data, "corridor").queries
+        print("  the whole drive against that half:", cell(run(proposals, data / "corridor/ground_truth.csv", memo)[0]))
 
     london = data / "msls-london"
     for folders in itertools.permutations(FOLDERS["msls-london"]):
