@@ -83,14 +83,13 @@ class AuditNode(Node):
         current = [
             problem for problem in list(self._problems.values()) if time.monotonic() - problem[2] <= _PROBLEM_LIFETIME
         ]
+        values = {"state": self.activity, "pid": os.getpid(), **self.counts}
         status = DiagnosticStatus(
             level=max((level for level, _, _ in current), default=OK if self.activity == "ready" else WARN),
             name=self.get_fully_qualified_name(),
             hardware_id="none",
             message="; ".join(message for _, message, _ in current) or self.activity,
-            values=[
-                KeyValue(key=key, value=str(value)) for key, value in {"state": self.activity, **self.counts}.items()
-            ],
+            values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
         )
         array = DiagnosticArray(status=[status])
         array.header.stamp = self.get_clock().now().to_msg()

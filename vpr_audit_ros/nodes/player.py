@@ -33,6 +33,9 @@ class Player:
         self._node, self._source, self._pause = node, source, pause
         self.statuses: dict[str, tuple[str, str]] = {}
         """Each node's state, and its diagnostic message."""
+        self._pids: dict[str, str] = {}
+        self._restarted: set[str] = set()
+        """Since the current frame was sent."""
         self._report: msg.FrameReport | None = None
         self._judged: set[str] = set()
         self._gated: set[str] = set()
@@ -53,16 +56,11 @@ class Player:
         for index, (odometry, name, frame) in enumerate(self._source.replay()):
             if index == 0:
                 self._connect(frame, ("retrieval_node", "auditor_node", "gate_node"))
-            self._report = None
-            self._publish(odometry, frame)
-            if not self.wait(partial(self._has_report, frame.stamp), _FRAME_PATIENCE):
-                raise AuditError(f"the retrieval node did not answer to {name}")
-            assert self._report is not None
-            report, waiting = self._report, set(self._report.candidate_ids)
+            report = self._deliver(odometry, name, frame)
+            waiting = set(report.candidate_ids)
             if report.problem:
                 self._source.skip(name, report.problem)
             yield name, report
-            # The gate reports a candidate whose auditor has died, so this ends.
             self.wait(partial(self._is_through, waiting), self._node.settings.deadline + _FRAME_PATIENCE)
             self._judged -= waiting
             self._gated -= waiting
@@ -92,11 +90,24 @@ class Player:
             self._pause()
         return True
 
+    def _deliver(self, odometry: list[OdometrySample], name: str, frame: Frame) -> msg.FrameReport:
+        """A retrieval node that was restarted has lost the frame, and gets it again."""
+        self._report, self._restarted = None, set()
+        self._publish(odometry, frame)
+        while self.wait(lambda: self._has_report(frame.stamp) or "retrieval_node" in self._restarted, _FRAME_PATIENCE):
+            if self._has_report(frame.stamp):
+                return self._report
+            self._restarted.remove("retrieval_node")
+            self._await_listeners(("retrieval_node",))
+            self._publish([], frame)
+        raise AuditError(f"the retrieval node did not answer to {name}")
+
     def _has_report(self, stamp: int) -> bool:
         return self._report is not None and read_stamp(self._report.stamp) == stamp
 
     def _is_through(self, candidates: set[str]) -> bool:
-        return candidates <= self._judged and candidates <= self._gated
+        """The gate reports even a candidate whose auditor died, but its reasoning will never come."""
+        return candidates <= self._gated and (candidates <= self._judged or "auditor_node" in self._restarted)
 
     def _connect(self, frame: Frame, nodes: tuple[str, ...]) -> None:
         node, head = self._node, messages.header(frame.stamp, frame.frame_id)
@@ -114,6 +125,9 @@ class Player:
             self._publishers[topic] = node.create_publisher(
                 kind, topic, QoSProfile(depth=2000 if topic == "odom" else 10)
             )
+        self._await_listeners(nodes)
+
+    def _await_listeners(self, nodes: tuple[str, ...]) -> None:
         self.wait(lambda: all(self.statuses.get(name, ("",))[0] == "ready" for name in nodes))
         self.wait(lambda: all(publisher.get_subscription_count() for publisher in self._publishers.values()), 30)
         self.wait(lambda: False, 0.5)  # a subscriber learns of the match a moment after the publisher
@@ -135,10 +149,11 @@ class Player:
         for status in array.status:
             namespace, _, name = status.name.rpartition("/")
             if namespace == self._node.get_namespace().rstrip("/"):
-                self.statuses[name] = (
-                    next((item.value for item in status.values if item.key == "state"), ""),
-                    status.message,
-                )
+                values = {item.key: item.value for item in status.values}
+                self.statuses[name], pid = (values.get("state", ""), status.message), values.get("pid", "")
+                if self._pids.get(name, pid) != pid:
+                    self._restarted.add(name)
+                self._pids[name] = pid
 
     def _hear_event(self, event: msg.GateEvent) -> None:
         self._gated.add(event.candidate_id)
