@@ -13,6 +13,7 @@ from helpers import MOUNTAINS, ROOM, STREET, drive, ref, rgbd_keyframe
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.gate.odometry import OdometryLog
 from vpr_audit_ros.images import Picture, decode, encode_jpeg
+from vpr_audit_ros.products import as_convolution
 from vpr_audit_ros.retrieval import backbones
 from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
 from vpr_audit_ros.retrieval.index import DescriptorIndex
@@ -60,6 +61,13 @@ def test_depth_joins_its_image_in_either_order():
     assert pairing.take() == []
     pairing.add_depth(SECOND, depths[0])
     assert [frame.depth for frame in pairing.take()] == [depths[0]]
+
+
+@pytest.mark.parametrize("shape", [(37, 64), (2, 37, 64)])
+def test_a_product_is_the_same_as_a_convolution(shape):
+    torch.manual_seed(0)
+    rows, weight, bias = torch.randn(shape), torch.randn(48, 64), torch.randn(48)
+    torch.testing.assert_close(as_convolution(rows, weight, bias), rows @ weight.T + bias, atol=1e-4, rtol=0)
 
 
 def test_the_index_is_exact_across_its_blocks():

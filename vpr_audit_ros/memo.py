@@ -37,7 +37,8 @@ class Memo:
 def _code_version() -> str:
     """Results also depend on the code that decodes, describes and judges."""
     root = Path(__file__).parent
-    patterns = ("images.py", "patches.py", "chance.py", "retrieval/*.py", "audit/*.py", "offline/baselines.py")
+    leaves = ("images.py", "patches.py", "products.py", "chance.py")
+    patterns = (*leaves, "retrieval/*.py", "audit/*.py", "offline/baselines.py")
     sources = (path.read_bytes() for pattern in patterns for path in sorted(root.glob(pattern)))
     return hashlib.sha256(b"".join(sources)).hexdigest()
 

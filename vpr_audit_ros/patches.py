@@ -9,6 +9,7 @@ import transformers
 from PIL import Image
 from transformers import AutoModel
 
+from vpr_audit_ros.products import quick_linear, use_quick_linear
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.weights import checksum_of, choose_device, pretrained
 
@@ -37,6 +38,7 @@ class PatchModel:
         ways_out = "Connect to huggingface.co once, or set patch_model to a folder that holds the model."
         self._device = choose_device(settings.device)
         self._model = pretrained(AutoModel.from_pretrained, settings.patch_model, ways_out).eval().to(self._device)
+        use_quick_linear(self._model)
         self.checksum = checksum_of(self._model)
 
     @torch.inference_mode()
@@ -74,7 +76,7 @@ def match_patches(query: np.ndarray, references: Sequence[np.ndarray]) -> PatchM
     mutual = np.empty((len(references), PATCHES), bool)
     every_patch = np.arange(PATCHES)
     for row, reference in enumerate(references):
-        table = query_rows @ unit_rows(reference).T
+        table = quick_linear(query_rows, unit_rows(reference))
         partner[row] = table.numpy().argmax(1)
         best = table.numpy()[every_patch, partner[row]]
         similarity[row], mutual[row] = best, best >= table.amax(0).numpy()[partner[row]]

@@ -4,6 +4,8 @@ import faiss
 import numpy as np
 import torch
 
+from vpr_audit_ros.products import quick_linear
+
 _BLOCK = 8192
 
 
@@ -27,7 +29,7 @@ class DescriptorIndex:
             if len(queries) == 1:
                 similarities, rows = block.search(queries, count)
             else:  # a matrix product is far quicker for many queries
-                table = torch.from_numpy(queries) @ torch.from_numpy(block.reconstruct_n()).T
+                table = quick_linear(torch.from_numpy(queries), torch.from_numpy(block.reconstruct_n()))
                 similarities, rows = (part.numpy() for part in table.topk(min(count, block.ntotal)))
             heap.add_result(similarities, rows + start)
             start += block.ntotal
