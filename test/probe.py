@@ -11,6 +11,7 @@ from rclpy.executors import SingleThreadedExecutor
 from vpr_audit_ros import msg
 from vpr_audit_ros.nodes.base import EVENTS, RELIABLE
 from vpr_audit_ros.nodes.messages import candidate_message
+from vpr_audit_ros.nodes.outlet import subscribers
 from vpr_audit_ros.nodes.processes import NodeProcesses
 
 TOPICS = {
@@ -25,6 +26,7 @@ class Probe:
         self.executor = SingleThreadedExecutor()
         self.executor.add_node(self.node)
         self.heard, self.statuses, self._publishers = defaultdict(list), {}, {}
+        self._killed = set()
         for topic, kind in (TOPICS | (more_topics or {})).items():
             qos = EVENTS if topic == "gate_events" else RELIABLE
             self.node.create_subscription(kind, topic, self.heard[topic].append, qos)
@@ -35,6 +37,17 @@ class Probe:
         publisher = self._publishers[topic] = self.node.create_publisher(kind, topic, qos)
         self.until(lambda: publisher.get_subscription_count() >= listeners + (topic in TOPICS))
         self.pause(0.3)
+
+    def kill(self, process, name):
+        self._killed |= {key for topic in TOPICS for key in subscribers(self.node, topic)}
+        process.kill()
+        process.wait()
+        self.pause(0.2)
+        del self.statuses[name]
+
+    def reaches(self, topic, name):
+        """Whether a restarted node's subscription is known here. Its diagnostics can come seconds earlier."""
+        return name in {node for key, node in subscribers(self.node, topic).items() if key not in self._killed}
 
     def disconnect(self, topic):
         self.node.destroy_publisher(self._publishers.pop(topic))
@@ -49,7 +62,7 @@ class Probe:
     def until(self, condition, seconds=60):
         end = time.monotonic() + seconds
         while not condition():
-            assert time.monotonic() < end, f"timed out\n{self._account()}"
+            assert time.monotonic() < end, f"timed out\n{self.account()}"
             self.executor.spin_once(0.02)
 
     def pause(self, seconds):
@@ -71,7 +84,7 @@ class Probe:
     def closed(self):
         return [closure.candidate_id for closure in self.heard["loop_closures"]]
 
-    def _account(self):
+    def account(self):
         nodes = [
             f"{name}: {status.message}; { {item.key: item.value for item in status.values} }"
             for name, status in self.statuses.items()

@@ -8,15 +8,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rclpy
 from helpers import MOUNTAINS, ROOM, STREET, STREET_AGAIN, candidate, ref
 from mock_server import completion, honest
 from probe import pipeline
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CompressedImage, Image
+from std_msgs.msg import String
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.images import Picture, RawImage, decode, encode_jpeg
-from vpr_audit_ros.nodes.base import CLOSURES
+from vpr_audit_ros.nodes.base import CLOSURES, EVENTS, LATCHED
 from vpr_audit_ros.nodes.messages import header, image_message, rgb_message, time_message
 from vpr_audit_ros.nodes.processes import NodeProcesses
 from vpr_audit_ros.settings import Settings
@@ -149,34 +151,50 @@ def test_faults_block_and_work_resumes(server):
 
 
 def test_killed_nodes_repeat_nothing_and_every_candidate_is_reported(server):
-    with pipeline(server.settings(deadline=2), *THREE[1:]) as (probe, processes):
+    with pipeline(server.settings(deadline=5), *THREE[1:]) as (probe, processes):
 
-        def kill(name):
-            processes.running[name].kill()
-            processes.running[name].wait()
-            probe.pause(0.2)
-            del probe.statuses[name]
+        def restart(name):
+            processes.start(name)
+            probe.wait_ready(name)
+            probe.until(lambda: probe.reaches("candidates", name))
 
         probe.connect("candidates", msg.Candidate, listeners=2)
         probe.propose(candidate("before", 50))
         probe.until(probe.closed)
-        probe.pause(0.3)
-        kill("gate_node")
+        probe.until(lambda: probe.value("auditor_node", "open") == "0" and probe.value("auditor_node", "accept"))
+        probe.kill(processes.running["gate_node"], "gate_node")
         probe.propose(candidate("no gate", 51))
         probe.until(lambda: len(probe.heard["verdicts"]) == 2)
-        processes.start("gate_node")
+        restart("gate_node")
         probe.until(lambda: len(probe.final_events()) == 2)
-        kill("auditor_node")
+        probe.kill(processes.running["auditor_node"], "auditor_node")
         probe.propose(candidate("no auditor", 52))
+        restart("auditor_node")
         probe.says("gate_node", "no decision")
-        processes.start("auditor_node")
-        probe.wait_ready("auditor_node")
         probe.propose(candidate("after", 53))
         probe.until(lambda: len(probe.closed()) == 2 and len(probe.final_events()) == 4)
         assert [(event.candidate_id, GateState(event.state).name) for event in probe.final_events()] == [
             ("before", "FORWARDED"), ("no gate", "BLOCKED"), ("no auditor", "NO_VERDICT"), ("after", "FORWARDED"),
         ]  # fmt: skip
         assert probe.closed() == ["before", "after"]
+
+
+def test_a_new_gate_hears_an_open_decision_until_it_answers(server):
+    with pipeline(server.settings(), "auditor_node") as (probe, processes):
+        gate = rclpy.create_node("gate_node", namespace=processes.namespace)
+        gate.create_subscription(msg.Verdict, "decisions", lambda _: None, 10)
+        probe.connect("candidates", msg.Candidate)
+        probe.connect("gate_events", msg.GateEvent, EVENTS)
+        probe.propose(candidate("open"))
+        probe.until(lambda: probe.heard["decisions"])
+        gate.create_publisher(String, "gate_started", LATCHED).publish(String(data="a new gate"))
+        probe.until(lambda: len(probe.heard["decisions"]) >= 3)
+        probe.send("gate_events", msg.GateEvent(candidate_id="open", state=msg.GateEvent.BLOCKED))
+        probe.until(lambda: probe.value("auditor_node", "open") == "0")
+        probe.heard["decisions"].clear()
+        probe.pause(2.5)
+        gate.destroy_node()
+        assert not probe.heard["decisions"] and len(probe.heard["verdicts"]) == 1
 
 
 def test_two_robots_do_not_mix():

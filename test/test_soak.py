@@ -36,6 +36,24 @@ def own_memory(pid):
     return memory.rss - memory.shared
 
 
+def unsettled(probe, ids):
+    return set(ids) - {event.candidate_id for event in probe.final_events()}
+
+
+def kill_each_node(probe, processes, proposed):
+    """Takes one step a frame. All the kills come early, so that the rest of the run shows whether memory grows."""
+    for name, work in zip(NODES, ("candidates", "open", "pending"), strict=True):
+        yield from itertools.repeat(True, int(3 * min(SECONDS, 300)))
+        probe.kill(processes.running[name], name)
+        processes.start(name)
+        while probe.value(name, "state") != "ready" or not int(probe.value(name, work) or 0):
+            yield True
+        # One node at a time: a candidate that both the auditor and the gate have lost gets no event.
+        touched = list(proposed)
+        while unsettled(probe, touched):
+            yield True
+
+
 @pytest.mark.usefixtures("ros")
 def test_every_candidate_is_accounted_for_and_memory_is_flat(server, tmp_path):
     views = [cv2.resize(building().photograph(x, 16, np.pi)[0], (640, 480)) for x in np.arange(23, 3, -0.5)]
@@ -53,32 +71,22 @@ def test_every_candidate_is_accounted_for_and_memory_is_flat(server, tmp_path):
         server.reply, proposed, memory = slow_and_faulty, Ids(), []
         probe.node.create_subscription(msg.Candidate, "candidates", proposed.append, 256)
         probe.connect("image", Image, qos_profile_sensor_data)
-        # All early, so that the rest of the run shows whether memory grows.
-        kills = {int(30 * min(SECONDS, 300) * share): name for share, name in zip((0.2, 0.45, 0.7), NODES, strict=True)}
-        start, restarted = time.monotonic(), None
-        for tick in range(int(30 * SECONDS)):
+        kills, start = kill_each_node(probe, processes, proposed), time.monotonic()
+        for tick in itertools.count():
+            if not next(kills, False) and tick >= 30 * SECONDS:
+                break
+            assert tick < 30 * (SECONDS + 180), f"a killed node did not get back to work\n{probe.account()}"
             probe.until(lambda due=start + tick / 30: time.monotonic() > due)
             frame = broken if tick % 100 == 99 else frames[tick // 15 % len(frames)]
             frame.header = header(10**18 + tick * 10**9 // 30)
             probe.send("image", frame)
-            if tick in kills:
-                if restarted:  # one node at a time
-                    probe.wait_ready(restarted)
-                    probe.pause(3)
-                restarted = kills[tick]
-                processes.running[restarted].kill()
-                processes.running[restarted].wait()
-                probe.pause(0.1)
-                del probe.statuses[restarted]
-                processes.start(restarted)
-                start = time.monotonic() - tick / 30
             if tick % 30 == 0:
                 server.requests.clear()
                 probe.heard["candidates"].clear()
                 sizes = [own_memory(processes.running[name].pid) for name in NODES]
                 memory.append(np.array(sizes) - [2 * DIMENSION * int(probe.value(NODES[0], "keyframes") or 0), 0, 0])
         probe.pause(2)
-        probe.until(lambda: {event.candidate_id for event in probe.final_events()} >= set(proposed))
+        probe.until(lambda: not unsettled(probe, proposed))
         probe.pause(1)
 
     finals = Counter(event.candidate_id for event in probe.final_events())

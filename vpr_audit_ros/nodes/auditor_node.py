@@ -13,14 +13,14 @@ from vpr_audit_ros.audit.drawing import draw_verdict
 from vpr_audit_ros.audit.judge import Judge, load_judge
 from vpr_audit_ros.audit.work_queue import WorkQueue
 from vpr_audit_ros.errors import JudgeUnavailable
-from vpr_audit_ros.nodes.base import ERROR, LATCHED, RELIABLE, WARN, AuditNode, spin
+from vpr_audit_ros.nodes.base import ERROR, EVENTS, LATCHED, RELIABLE, WARN, AuditNode, spin
 from vpr_audit_ros.nodes.messages import header, rgb_message, verdict_message
 from vpr_audit_ros.nodes.outlet import Outlet
 from vpr_audit_ros.values import Candidate, GateState, Outcome, Verdict
 from vpr_audit_ros.wire import read_candidate
 
 _RETRY_PERIOD = 3.0
-_DISCOVERY_TIME = 2.0
+_REPEAT_PERIOD, _REPEAT_TIME = 2.0, 20.0
 _LEVELS = {Outcome.ERROR: ERROR, Outcome.TIMEOUT: ERROR, Outcome.DROPPED: WARN}
 
 
@@ -33,20 +33,21 @@ class AuditorNode(AuditNode):
         self._picture = self.create_publisher(Image, "audit_image", 1)
         self._queue = WorkQueue(self.settings, self._publish_decision, self._publish_verdict)
         self._lock = threading.Lock()
-        self._unsettled: FIFOCache[str, Verdict | None] = FIFOCache(4096)
-        """Candidates with no final gate event yet, and their decisions."""
+        self._unsettled: FIFOCache[str, tuple[Verdict, float] | None] = FIFOCache(4096)
+        """Candidates with no final gate event yet, with their decisions and when those were made."""
         self._seen: FIFOCache[str, bool] = FIFOCache(4096)
         self._gate = ""
-        self._resend_at: float | None = None
+        self._repeat_until = 0.0
         self._latest: tuple[Candidate, Verdict] | None = None
         self.create_subscription(msg.Candidate, "candidates", self._hear_candidate, RELIABLE)
-        self.create_subscription(msg.GateEvent, "gate_events", self._hear_event, RELIABLE)
+        self.create_subscription(msg.GateEvent, "gate_events", self._hear_event, EVENTS)
         self.create_subscription(String, "gate_started", self._hear_gate_start, LATCHED)
         self.every(0.1, self._tick)
+        self.every(_REPEAT_PERIOD, self._repeat_decisions)
         self.in_background(lambda: self._start(judge or load_judge(self.settings)))
 
     def check(self) -> None:
-        self.counts["waiting"] = len(self._queue)
+        self.counts["waiting"], self.counts["open"] = len(self._queue), len(self._unsettled)
         if self._queue.is_stuck():
             self.report("hung", "the judge is still busy with a candidate that has timed out", ERROR)
 
@@ -79,19 +80,22 @@ class AuditorNode(AuditNode):
                 self._unsettled.pop(event.candidate_id, None)
 
     def _hear_gate_start(self, message: String) -> None:
-        """A new gate hears the open decisions again, so that it can give those candidates their final event."""
         if self._gate or self._unsettled:
-            self._resend_at = time.monotonic() + _DISCOVERY_TIME
+            self._repeat_until = time.monotonic() + _REPEAT_TIME
         self._gate = message.data
+
+    def _repeat_decisions(self) -> None:
+        """So that a new gate can give open candidates their final event. DDS may take seconds to connect us to it."""
+        now = time.monotonic()
+        if now < self._repeat_until:
+            with self._lock:
+                decided = list(filter(None, self._unsettled.values()))
+            for verdict, since in decided:
+                if now - since > _REPEAT_PERIOD:
+                    self._decisions.publish(verdict_message(verdict))
 
     def _tick(self) -> None:
         self._queue.expire()
-        if self._resend_at is not None and time.monotonic() > self._resend_at:
-            self._resend_at = None
-            with self._lock:
-                decided = [verdict for verdict in self._unsettled.values() if verdict is not None]
-            for verdict in decided:
-                self._decisions.publish(verdict_message(verdict))
         latest, self._latest = self._latest, None
         if latest is not None and self._picture.get_subscription_count():
             self._picture.publish(
@@ -101,7 +105,7 @@ class AuditorNode(AuditNode):
     def _publish_decision(self, verdict: Verdict) -> None:
         with self._lock:
             if verdict.candidate_id in self._unsettled:
-                self._unsettled[verdict.candidate_id] = verdict
+                self._unsettled[verdict.candidate_id] = verdict, time.monotonic()
         self._decisions.publish(verdict_message(verdict))
         self.counts[verdict.outcome.name.lower()] += 1
         if verdict.outcome in _LEVELS:

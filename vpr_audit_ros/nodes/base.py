@@ -27,7 +27,7 @@ LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 CLOSURES = QoSProfile(depth=5000, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 """A late optimizer gets the earlier closures. Fast DDS keeps no more than this many by default."""
 EVENTS = QoSProfile(depth=256, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-"""So that a recorder misses nothing while a restarted gate is still finding it."""
+"""So that no listener misses one while a restarted gate is still finding it."""
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 _ROS_PARAMETERS = ("use_sim_time", "start_type_description_service", "qos_overrides.")
 _PROBLEM_LIFETIME = 5.0

@@ -16,7 +16,8 @@ from std_srvs.srv import Trigger
 from vpr_audit_ros import msg
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.nodes import messages
-from vpr_audit_ros.nodes.base import LATCHED, RELIABLE, AuditNode
+from vpr_audit_ros.nodes.base import EVENTS, LATCHED, RELIABLE, AuditNode
+from vpr_audit_ros.nodes.outlet import subscribers
 from vpr_audit_ros.offline.sources import Source
 from vpr_audit_ros.values import SECOND, Frame, GateState, OdometrySample
 from vpr_audit_ros.wire import read_stamp
@@ -41,13 +42,14 @@ class Player:
         self._gated: set[str] = set()
         self._held: set[str] = set()
         self._publishers: dict[str, Any] = {}
+        self._old_subscriptions: set[bytes] = set()
         self._clock = node.create_publisher(Clock, "/clock", 10)
         self._flush = node.create_client(Trigger, "gate_node/flush")
         node.create_subscription(msg.FrameReport, "frames", partial(setattr, self, "_report"), RELIABLE)
         node.create_subscription(
             msg.Verdict, "verdicts", lambda verdict: self._judged.add(verdict.candidate_id), RELIABLE
         )
-        node.create_subscription(msg.GateEvent, "gate_events", self._hear_event, RELIABLE)
+        node.create_subscription(msg.GateEvent, "gate_events", self._hear_event, EVENTS)
         # Last: subscriptions are announced in order, so a node whose diagnostics arrive knows of all the others.
         node.create_subscription(DiagnosticArray, "/diagnostics", self._hear_diagnostics, 100)
 
@@ -129,8 +131,20 @@ class Player:
 
     def _await_listeners(self, nodes: tuple[str, ...]) -> None:
         self.wait(lambda: all(self.statuses.get(name, ("",))[0] == "ready" for name in nodes))
-        self.wait(lambda: all(publisher.get_subscription_count() for publisher in self._publishers.values()), 30)
+        self.wait(lambda: all(self._is_heard(topic, nodes) for topic in self._publishers), 30)
         self.wait(lambda: False, 0.5)  # a subscriber learns of the match a moment after the publisher
+        self._old_subscriptions = {
+            key for topic in self._publishers if topic != "odom" for key in subscribers(self._node, topic)
+        }
+
+    def _is_heard(self, topic: str, nodes: tuple[str, ...]) -> bool:
+        """A count of subscribers would take RViz, or a node that was killed, for the one that needs the topic."""
+        known = subscribers(self._node, topic)
+        names = {name for key, name in known.items() if key not in self._old_subscriptions}
+        needed = (
+            {"gate_node", "gtsam_node"} & set(self.statuses) if topic == "odom" else {"retrieval_node"} & set(nodes)
+        )
+        return bool(names) and needed <= names
 
     def _publish(self, odometry: list[OdometrySample], frame: Frame) -> None:
         head = messages.header(frame.stamp, frame.frame_id)

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from vpr_audit_ros import msg
 from vpr_audit_ros.audit.judge import judge_name
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.nodes.base import RELIABLE, AuditNode
+from vpr_audit_ros.nodes.base import EVENTS, RELIABLE, AuditNode
 from vpr_audit_ros.nodes.messages import read_verdict
 from vpr_audit_ros.nodes.player import Player
 from vpr_audit_ros.nodes.processes import NodeProcesses, isolate_ros
@@ -38,7 +38,7 @@ class _Recorder:
             msg.Candidate, "candidates", lambda message: record.add_candidate(read_candidate(message)), RELIABLE
         )
         node.create_subscription(msg.Verdict, "verdicts", self._hear_verdict, RELIABLE)
-        node.create_subscription(msg.GateEvent, "gate_events", self._hear_event, RELIABLE)
+        node.create_subscription(msg.GateEvent, "gate_events", self._hear_event, EVENTS)
 
     def catch_up(self) -> bool:
         """Whether nothing is left waiting."""
