@@ -78,6 +78,7 @@ def test_rtabmap_refuses_to_start_without_depth():
 
 def test_rtabmap_report_only_changes_nothing(server):
     with pipeline(server.settings(report_only=True), "rtabmap_node", "auditor_node") as (probe, processes):
+        probe.listen_as("gate_node", "candidates")
         probe.connect("rtabmap/mapData", MapData)
         probe.connect("rtabmap/info", Info)
         probe.send("rtabmap/info", Info(ref_id=2, proximity_detection_id=1))
@@ -138,7 +139,9 @@ def test_the_first_images_wait_for_their_calibration_and_tf_static():
         probe.send("/tf_static", TFMessage(transforms=links))
         probe.pause(0.5)
         probe.send("camera_info", messages.camera_message(CAMERA, messages.header(0)))
+        probe.says("retrieval_node", "candidates does not reach auditor_node or gate_node")
+        for name in ("auditor_node", "gate_node"):
+            probe.listen_as(name, "candidates")
         probe.until(lambda: probe.heard["candidates"])
         first = probe.heard["candidates"][0].reference
         assert first.camera_info and np.allclose(read_pose(first.camera_in_base[0]), MOUNTING)
-        probe.says("retrieval_node", "candidates does not reach auditor_node or gate_node")

@@ -26,7 +26,7 @@ class Probe:
         self.executor = SingleThreadedExecutor()
         self.executor.add_node(self.node)
         self.heard, self.statuses, self._publishers = defaultdict(list), {}, {}
-        self._killed = set()
+        self._killed, self._others = set(), []
         for topic, kind in (TOPICS | (more_topics or {})).items():
             qos = EVENTS if topic == "gate_events" else RELIABLE
             self.node.create_subscription(kind, topic, self.heard[topic].append, qos)
@@ -37,6 +37,16 @@ class Probe:
         publisher = self._publishers[topic] = self.node.create_publisher(kind, topic, qos)
         self.until(lambda: publisher.get_subscription_count() >= listeners + (topic in TOPICS))
         self.pause(0.3)
+
+    def listen_as(self, name, topic):
+        """So that the nodes do not keep their first messages back for a node that the test leaves out."""
+        node = rclpy.create_node(name, namespace=self.node.get_namespace())
+        node.create_subscription(TOPICS[topic], topic, lambda _: None, RELIABLE)
+        self._others.append(node)
+
+    def close(self):
+        for node in (self.node, *self._others):
+            node.destroy_node()
 
     def kill(self, process, name):
         self._killed |= {key for topic in TOPICS for key in subscribers(self.node, topic)}
@@ -109,4 +119,4 @@ def pipeline(settings, *names, output=None, wait=True, hearing=None):
             probe.wait_ready(*names if wait else ())
             yield probe, processes
         finally:
-            probe.node.destroy_node()
+            probe.close()

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import rclpy
 from helpers import MOUNTAINS, ROOM, STREET, STREET_AGAIN, candidate, ref
 from mock_server import completion, honest
 from probe import pipeline
@@ -64,6 +63,8 @@ def test_cameras_of_every_kind():
         RawImage("bgr8", 448, 336, 448 * 3, decode(image)[..., ::-1].tobytes()) for image in (STREET, ROOM, MOUNTAINS)
     ]
     with pipeline(Settings(recent_keyframes=0, max_candidates=1), "retrieval_node") as (probe, processes):
+        for name in THREE[1:]:
+            probe.listen_as(name, "candidates")
         probe.says("retrieval_node", f"nothing on {processes.namespace}/image")
         probe.connect("image", Image)
         assert "depth image" in show(probe, 98, RawImage("32FC1", 2, 2, 8, bytes(16))).problem
@@ -160,7 +161,7 @@ def test_killed_nodes_repeat_nothing_and_every_candidate_is_reported(server):
 
         probe.connect("candidates", msg.Candidate, listeners=2)
         probe.propose(candidate("before", 50))
-        probe.until(probe.closed)
+        probe.until(lambda: probe.closed() and probe.final_events())
         probe.until(lambda: probe.value("auditor_node", "open") == "0" and probe.value("auditor_node", "accept"))
         probe.kill(processes.running["gate_node"], "gate_node")
         probe.propose(candidate("no gate", 51))
@@ -180,20 +181,18 @@ def test_killed_nodes_repeat_nothing_and_every_candidate_is_reported(server):
 
 
 def test_a_new_gate_hears_an_open_decision_until_it_answers(server):
-    with pipeline(server.settings(), "auditor_node") as (probe, processes):
-        gate = rclpy.create_node("gate_node", namespace=processes.namespace)
-        gate.create_subscription(msg.Verdict, "decisions", lambda _: None, 10)
+    with pipeline(server.settings(), "auditor_node") as (probe, _):
+        probe.listen_as("gate_node", "decisions")
         probe.connect("candidates", msg.Candidate)
         probe.connect("gate_events", msg.GateEvent, EVENTS)
         probe.propose(candidate("open"))
         probe.until(lambda: probe.heard["decisions"])
-        gate.create_publisher(String, "gate_started", LATCHED).publish(String(data="a new gate"))
+        probe.node.create_publisher(String, "gate_started", LATCHED).publish(String(data="a new gate"))
         probe.until(lambda: len(probe.heard["decisions"]) >= 3)
         probe.send("gate_events", msg.GateEvent(candidate_id="open", state=msg.GateEvent.BLOCKED))
         probe.until(lambda: probe.value("auditor_node", "open") == "0")
         probe.heard["decisions"].clear()
         probe.pause(2.5)
-        gate.destroy_node()
         assert not probe.heard["decisions"] and len(probe.heard["verdicts"]) == 1
 
 
@@ -225,6 +224,8 @@ def test_a_signal_ends_the_nodes_promptly_and_quietly(server, tmp_path, moment, 
             server.requests, server.reply = [], lambda request: time.sleep(20) or honest(request)
             probe.connect("candidates", msg.Candidate, listeners=2)
             probe.propose(candidate("open"))
+            probe.until(lambda: probe.value("gate_node", "pending") == "1")
+            probe.until(lambda: all(map(probe.node.count_publishers, ("verdicts", "gate_events"))))
         if moment != "importing":
             probe.until(lambda: server.requests)
         for process in processes.running.values():

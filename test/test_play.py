@@ -115,7 +115,7 @@ def launched(bag, *more):
             yield probe, psutil.Process(launch.pid)
         finally:
             launch.send_signal(signal.SIGINT)
-            probe.node.destroy_node()
+            probe.close()
     assert launch.returncode == 0
 
 

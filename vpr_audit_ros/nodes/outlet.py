@@ -1,5 +1,6 @@
 """Publishing to other nodes of the pipeline, which may have started later."""
 
+import math
 import threading
 import time
 from typing import Any
@@ -26,14 +27,13 @@ class Outlet:
         self._publisher = node.create_publisher(kind, topic, RELIABLE)
         self._lock = threading.Lock()
         self._kept: list[Any] | None = []
-        self._used = False
-        self._give_up_at = time.monotonic() + _DISCOVERY_PATIENCE
+        self._first_used = math.inf
         self._opener = node.every(0.05, self._open_when_heard)
         node.every(1.0, self._report_absent)
 
     def publish(self, message: Any) -> None:
         with self._lock:
-            self._used = True
+            self._first_used = min(self._first_used, time.monotonic())
             if self._kept is None:
                 self._publisher.publish(message)
             else:
@@ -43,7 +43,7 @@ class Outlet:
         return self._listeners - set(subscribers(self._node, self._topic).values())
 
     def _open_when_heard(self) -> None:
-        if self._absent() and time.monotonic() < self._give_up_at:
+        if self._absent() and time.monotonic() < self._first_used + _DISCOVERY_PATIENCE:
             return
         self._opener.cancel()
         with self._lock:
@@ -52,6 +52,6 @@ class Outlet:
             self._kept = None
 
     def _report_absent(self) -> None:
-        if self._used and (absent := self._absent()):
+        if self._first_used < math.inf and (absent := self._absent()):
             topic = self._publisher.topic_name
             self._node.report(topic, f"{topic} does not reach {' or '.join(sorted(absent))}")
