@@ -38,10 +38,10 @@ class Probe:
         self.until(lambda: publisher.get_subscription_count() >= listeners + (topic in TOPICS))
         self.pause(0.3)
 
-    def listen_as(self, name, topic):
-        """So that the nodes do not keep their first messages back for a node that the test leaves out."""
+    def listen_as(self, name, topic, kind=None):
+        """The nodes keep their first messages back until such a listener is known."""
         node = rclpy.create_node(name, namespace=self.node.get_namespace())
-        node.create_subscription(TOPICS[topic], topic, lambda _: None, RELIABLE)
+        node.create_subscription(kind or TOPICS[topic], topic, lambda _: None, RELIABLE)
         self._others.append(node)
 
     def close(self):

@@ -8,15 +8,18 @@ from collections import Counter
 
 import psutil
 import pytest
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from helpers import CAMERA, MOUNTING, candidate, drive, options, read_out, ref
 from mock_server import verdict
 from nav_msgs.msg import Path
 from probe import Probe
 from rclpy.serialization import serialize_message
+from sensor_msgs.msg import CompressedImage
 
 from vpr_audit_ros.demo.building import Building
 from vpr_audit_ros.images import RawImage
 from vpr_audit_ros.nodes import messages
+from vpr_audit_ros.nodes.processes import NodeProcesses
 from vpr_audit_ros.offline.bag_writer import BagWriter
 from vpr_audit_ros.offline.bags import typestore
 from vpr_audit_ros.values import SECOND, Closure, Outcome, Verdict
@@ -83,6 +86,31 @@ def test_an_interrupted_play_leaves_whole_files_and_no_nodes(loop_folder, tmp_pa
         _, errors = process.communicate(timeout=20)
     assert process.returncode == 130 and "Traceback" not in errors and len(nodes) == 3
     assert read_out(tmp_path)[0]["summary"]["partial"] and not any(node.is_running() for node in nodes)
+
+
+@pytest.mark.usefixtures("ros")
+def test_the_player_takes_neither_a_viewer_nor_a_dead_node_for_retrieval(loop_folder):
+    with NodeProcesses({"bag": str(loop_folder)}) as processes:
+        processes.start("player_node")
+        probe = Probe(processes.namespace, {"image": CompressedImage})
+        diagnostics, pids = probe.node.create_publisher(DiagnosticArray, "/diagnostics", 10), {}
+
+        def say_ready():
+            for name in ("retrieval_node", "auditor_node", "gate_node"):
+                values = [KeyValue(key="state", value="ready"), KeyValue(key="pid", value=pids.get(name, "1"))]
+                status = DiagnosticStatus(name=f"{processes.namespace}/{name}", values=values)
+                diagnostics.publish(DiagnosticArray(status=[status]))
+
+        probe.node.create_timer(0.2, say_ready)
+        probe.until(lambda: probe.node.count_publishers("image"))
+        for sent in (0, 1):
+            probe.pause(2)
+            assert len(probe.heard["image"]) == sent
+            probe.listen_as("retrieval_node", "image", CompressedImage)
+            probe.until(lambda sent=sent: len(probe.heard["image"]) > sent, 20)
+            pids["retrieval_node"] = "2"
+        probe.close()
+        assert probe.heard["image"][0] == probe.heard["image"][1]
 
 
 def test_two_corridors_are_identical_pixel_for_pixel():
