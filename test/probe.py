@@ -91,6 +91,9 @@ class Probe:
     def final_events(self):
         return [event for event in self.heard["gate_events"] if event.state != msg.GateEvent.HELD]
 
+    def unsettled(self, ids):
+        return set(ids) - {event.candidate_id for event in self.final_events()}
+
     def closed(self):
         return [closure.candidate_id for closure in self.heard["loop_closures"]]
 

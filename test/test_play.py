@@ -163,7 +163,7 @@ def test_a_launched_replay_outlives_each_of_its_nodes(bag, tmp_path):
             next(each for each in launch.children() if name in each.cmdline()[1]).kill()
         probe.until(lambda: probe.value("player_node", "frames") == "24")
         proposed = {each.id for each in probe.heard["candidates"]}
-        probe.until(lambda: {event.candidate_id for event in probe.final_events()} >= proposed)
+        probe.until(lambda: not probe.unsettled(proposed))
         assert set(Counter(event.candidate_id for event in probe.final_events()).values()) == {1}
         assert probe.closed() and len(set(probe.closed())) == len(probe.closed())
 

@@ -36,10 +36,6 @@ def own_memory(pid):
     return memory.rss - memory.shared
 
 
-def unsettled(probe, ids):
-    return set(ids) - {event.candidate_id for event in probe.final_events()}
-
-
 def kill_each_node(probe, processes, proposed):
     """Takes one step a frame. All the kills come early, so that the rest of the run shows whether memory grows."""
     for name, work in zip(NODES, ("candidates", "open", "pending"), strict=True):
@@ -50,7 +46,7 @@ def kill_each_node(probe, processes, proposed):
             yield True
         # One node at a time: a candidate that both the auditor and the gate have lost gets no event.
         touched = list(proposed)
-        while unsettled(probe, touched):
+        while probe.unsettled(touched):
             yield True
 
 
@@ -86,7 +82,7 @@ def test_every_candidate_is_accounted_for_and_memory_is_flat(server, tmp_path):
                 sizes = [own_memory(processes.running[name].pid) for name in NODES]
                 memory.append(np.array(sizes) - [2 * DIMENSION * int(probe.value(NODES[0], "keyframes") or 0), 0, 0])
         probe.pause(2)
-        probe.until(lambda: not unsettled(probe, proposed))
+        probe.until(lambda: not probe.unsettled(proposed))
         probe.pause(1)
 
     finals = Counter(event.candidate_id for event in probe.final_events())
