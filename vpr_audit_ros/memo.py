@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,16 +32,11 @@ class Memo:
 
     @staticmethod
     def _hash(key: tuple) -> str:
-        return hashlib.sha256(f"{_CODE_VERSION}{key!r}".encode()).hexdigest()
+        return hashlib.sha256(f"{code_version(Path(__file__).parent)}{key!r}".encode()).hexdigest()
 
 
-def _code_version() -> str:
-    """Results also depend on the code that decodes, describes and judges."""
-    root = Path(__file__).parent
-    leaves = ("images.py", "patches.py", "products.py", "chance.py")
-    patterns = (*leaves, "retrieval/*.py", "audit/*.py", "offline/baselines.py")
-    sources = (path.read_bytes() for pattern in patterns for path in sorted(root.glob(pattern)))
-    return hashlib.sha256(b"".join(sources)).hexdigest()
-
-
-_CODE_VERSION = _code_version()
+@cache
+def code_version(root: Path) -> str:
+    """Results also depend on the code. All of it counts, by content alone, so that no moved file can go unnoticed."""
+    digests = sorted(hashlib.sha256(path.read_bytes()).digest() for path in root.rglob("*.py"))
+    return hashlib.sha256(b"".join(digests)).hexdigest()
