@@ -14,10 +14,10 @@ from sensor_msgs.msg import CompressedImage
 from vpr_audit_ros import msg
 from vpr_audit_ros.images import Picture
 from vpr_audit_ros.nodes.base import RELIABLE
-from vpr_audit_ros.nodes.messages import header, image_message
-from vpr_audit_ros.nodes.processes import NodeProcesses, isolate_ros
-from vpr_audit_ros.offline.folder_source import image_files
-from vpr_audit_ros.wire import read_stamp
+from vpr_audit_ros.nodes.replay.processes import NodeProcesses, isolate_ros
+from vpr_audit_ros.nodes.to_ros import header, image_message
+from vpr_audit_ros.sources.folder_source import image_files
+from vpr_audit_ros.sources.from_ros import read_stamp
 
 
 def main(folder: Path, rate: float) -> None:

@@ -14,30 +14,30 @@ import cv2
 import numpy as np
 
 from vpr_audit_ros.audit.auditor import ruling_key
-from vpr_audit_ros.audit.geometric import GeometricJudge
-from vpr_audit_ros.audit.judge import Pair, Ruling
+from vpr_audit_ros.audit.judges.base import Pair, Ruling
+from vpr_audit_ros.audit.judges.geometric import GeometricJudge
+from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.demo.building import Building
 from vpr_audit_ros.images import Picture, encode_jpeg
-from vpr_audit_ros.memo import Memo
 from vpr_audit_ros.retrieval.describers import DIMENSION, Describer
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import Outcome
+from vpr_audit_ros.types import Outcome
 
 
 def fill(folder: Path, queries: int, references: int) -> None:
     """VGA files, each with other bytes, and the cache that a finished run would have left."""
-    settings, memo, rng = (
+    settings, cache, rng = (
         Settings(judge="geometric", rerank=False),
-        Memo(folder / "out/cache"),
+        Cache(folder / "out/cache"),
         np.random.default_rng(0),
     )
-    describer, judge, building = Describer(settings, memo), GeometricJudge(settings), Building()
+    describer, judge, building = Describer(settings, cache), GeometricJudge(settings), Building()
     views = [encode_jpeg(cv2.resize(building.photograph(x, 16, np.pi)[0], (640, 480)), 75).data for x in range(3, 23)]
 
     def write(side: str, number: int, east: float, descriptor: np.ndarray) -> Picture:
         image = Picture(views[number % 20] + f"{side}{number}".encode())
         (folder / side / f"@{east:010.1f}@0@{number}@.jpg").write_bytes(image.data)
-        memo.put(describer.descriptor_key(image), (descriptor / np.linalg.norm(descriptor)).astype(np.float16))
+        cache.put(describer.descriptor_key(image), (descriptor / np.linalg.norm(descriptor)).astype(np.float16))
         return image
 
     for side in ("queries", "references"):
@@ -55,7 +55,7 @@ def fill(folder: Path, queries: int, references: int) -> None:
             )
             confidence = rng.beta(4, 1) if right else rng.beta(1, 4)
             ruling = Ruling(Outcome.ACCEPT if confidence > 0.5 else Outcome.REJECT, confidence, "synthetic " * 20)
-            memo.put(ruling_key(judge, Pair(query, reference)), ruling)
+            cache.put(ruling_key(judge, Pair(query, reference)), ruling)
 
 
 if __name__ == "__main__":

@@ -13,10 +13,10 @@ import psutil
 
 from vpr_audit_ros.demo.building import Building
 from vpr_audit_ros.images import encode_jpeg
-from vpr_audit_ros.retrieval.describers import DIMENSION, Features
+from vpr_audit_ros.retrieval.describers import DIMENSION
 from vpr_audit_ros.retrieval.retriever import Retriever
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import Keyframe, KeyframeRef
+from vpr_audit_ros.types import Features, Keyframe, KeyframeRef
 
 QUERIES = 200
 

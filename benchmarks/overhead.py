@@ -13,14 +13,14 @@ import rclpy
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.audit import scenes
-from vpr_audit_ros.audit.judge import Judge, Pair, Ruling
+from vpr_audit_ros.audit.judges.base import Judge, Pair, Ruling
 from vpr_audit_ros.audit.self_test import easy_pairs
 from vpr_audit_ros.images import decode, encode_jpeg
 from vpr_audit_ros.nodes.auditor_node import AuditorNode
 from vpr_audit_ros.nodes.base import RELIABLE, spin
-from vpr_audit_ros.nodes.messages import candidate_message
-from vpr_audit_ros.nodes.processes import NodeProcesses, isolate_ros
-from vpr_audit_ros.values import Candidate, Keyframe, KeyframeRef, Outcome
+from vpr_audit_ros.nodes.replay.processes import NodeProcesses, isolate_ros
+from vpr_audit_ros.nodes.to_ros import candidate_message
+from vpr_audit_ros.types import Candidate, Keyframe, KeyframeRef, Outcome
 
 PAIRS = 300
 

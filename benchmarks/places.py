@@ -10,17 +10,17 @@ import random
 from pathlib import Path
 from typing import Any
 
-from vpr_audit_ros.chance import is_hopeless
-from vpr_audit_ros.memo import Memo
-from vpr_audit_ros.offline.baselines import Baselines
-from vpr_audit_ros.offline.evaluation import Evaluation
-from vpr_audit_ros.offline.proposals import Proposals, TwoFolders, open_recording
-from vpr_audit_ros.offline.record import Record
-from vpr_audit_ros.offline.report import figure
-from vpr_audit_ros.offline.sources import Inputs
-from vpr_audit_ros.offline.summary import summarise
-from vpr_audit_ros.offline.truth_files import TruthOptions, load_truth
+from vpr_audit_ros.cache import Cache
+from vpr_audit_ros.evaluation.baselines import Baselines
+from vpr_audit_ros.evaluation.datasets import Dataset, TwoFolders, open_recording
+from vpr_audit_ros.evaluation.report import figure
+from vpr_audit_ros.evaluation.run_log import RunLog
+from vpr_audit_ros.evaluation.runner import Evaluation
+from vpr_audit_ros.evaluation.summary import summarise
+from vpr_audit_ros.evaluation.truth_files import TruthOptions, load_truth
+from vpr_audit_ros.retrieval.evidence import is_hopeless
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.sources.base import Inputs
 
 FOLDERS = {
     "rtabmap-samples": ("images", "images"),
@@ -38,28 +38,28 @@ ABLATIONS: dict[str, dict[str, Any]] = {
 DEFAULTS = Settings(judge="geometric")
 
 
-def open_set(data: Path, name: str) -> Proposals:
+def open_set(data: Path, name: str) -> Dataset:
     queries, references = (data / name / folder for folder in FOLDERS[name])
     return open_recording(queries, Inputs(), DEFAULTS) if queries == references else TwoFolders(queries, references)
 
 
-def run(proposals: Proposals, truth_file: Path | None, memo: Memo, **changes: Any) -> tuple[dict[str, Any], Record]:
-    truth = load_truth(TruthOptions(str(truth_file or "")), proposals.queries, proposals.references)
-    record = Evaluation(proposals, truth, Baselines([], "", memo), memo).run(DEFAULTS.changed(**changes))
-    return summarise(record, truth, proposals.queries)["summary"], record
+def run(dataset: Dataset, truth_file: Path | None, cache: Cache, **changes: Any) -> tuple[dict[str, Any], RunLog]:
+    truth = load_truth(TruthOptions(str(truth_file or "")), dataset.queries, dataset.references)
+    run_log = Evaluation(dataset, truth, Baselines([], "", cache), cache).run(DEFAULTS.changed(**changes))
+    return summarise(run_log, truth, dataset.queries)["summary"], run_log
 
 
 def cell(summary: dict[str, Any]) -> str:
     return f"{summary['true_forwarded']} / {summary['false_forwarded']} / {figure(summary['recall_at_1'])}"
 
 
-def ablation(data: Path, memo: Memo) -> None:
+def ablation(data: Path, cache: Cache) -> None:
     print("True forwarded / false forwarded / Recall@1\n| |", " | ".join(FOLDERS), "|")
     savings = []
     for label, changes in ABLATIONS.items():
-        runs = [run(open_set(data, name), data / name / "ground_truth.csv", memo, **changes) for name in FOLDERS]
+        runs = [run(open_set(data, name), data / name / "ground_truth.csv", cache, **changes) for name in FOLDERS]
         print(f"| {label} |", " | ".join(cell(summary) for summary, _ in runs), "|", flush=True)
-        savings += [] if changes else [list(record.rows.values()) for _, record in runs]
+        savings += [] if changes else [list(run_log.rows.values()) for _, run_log in runs]
 
     for name, rows in zip(FOLDERS, savings, strict=True):
         # What a perfect judge would make of the same candidates.
@@ -78,28 +78,28 @@ def ablation(data: Path, memo: Memo) -> None:
 
     shuffled = open_set(data, "msls-london")
     random.Random(0).shuffle(shuffled.queries)
-    print("msls-london, queries shuffled:", cell(run(shuffled, data / "msls-london/ground_truth.csv", memo)[0]))
+    print("msls-london, queries shuffled:", cell(run(shuffled, data / "msls-london/ground_truth.csv", cache)[0]))
 
 
-def cross(data: Path, memo: Memo) -> None:
+def cross(data: Path, cache: Cache) -> None:
     for a, b in itertools.permutations(FOLDERS, 2):
-        summary, _ = run(TwoFolders(data / a / FOLDERS[a][0], data / b / FOLDERS[b][1]), None, memo)
+        summary, _ = run(TwoFolders(data / a / FOLDERS[a][0], data / b / FOLDERS[b][1]), None, cache)
         print(f"{a} against {b}: {summary['forwarded']} forwarded of {summary['candidates']}", flush=True)
 
 
-def unmapped(data: Path, memo: Memo) -> None:
+def unmapped(data: Path, cache: Cache) -> None:
     """Harder than another set: other parts of the same site. Every closure is false, except where a cell is printed."""
 
-    def count(label: str, proposals: Proposals) -> None:
-        summary, _ = run(proposals, None, memo)
-        print(f"{label}: {summary['forwarded']} forwarded for {len(proposals.queries)} queries", flush=True)
+    def count(label: str, dataset: Dataset) -> None:
+        summary, _ = run(dataset, None, cache)
+        print(f"{label}: {summary['forwarded']} forwarded for {len(dataset.queries)} queries", flush=True)
 
     for queries, references in ((slice(48), slice(60, None)), (slice(63, None), slice(50))):
-        proposals = open_set(data, "corridor")
-        proposals.queries, proposals.references = proposals.queries[queries], proposals.references[references]
-        count("corridor, against its other half", proposals)
-        proposals.queries = open_set(data, "corridor").queries
-        print("  the whole drive against that half:", cell(run(proposals, data / "corridor/ground_truth.csv", memo)[0]))
+        dataset = open_set(data, "corridor")
+        dataset.queries, dataset.references = dataset.queries[queries], dataset.references[references]
+        count("corridor, against its other half", dataset)
+        dataset.queries = open_set(data, "corridor").queries
+        print("  the whole drive against that half:", cell(run(dataset, data / "corridor/ground_truth.csv", cache)[0]))
 
     london = data / "msls-london"
     for folders in itertools.permutations(FOLDERS["msls-london"]):
@@ -123,4 +123,4 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for part in parts:
         if getattr(arguments, part.__name__):
-            part(arguments.data, Memo(arguments.cache))
+            part(arguments.data, Cache(arguments.cache))

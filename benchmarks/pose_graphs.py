@@ -14,11 +14,11 @@ from typing import Any
 import gtsam
 import numpy as np
 
+from vpr_audit_ros.evaluation.maps import trajectory_error
 from vpr_audit_ros.gate.admission import Admission
 from vpr_audit_ros.gate.consistency import Blocked
-from vpr_audit_ros.offline.maps import trajectory_error
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import SECOND, Closure, KeyframeRef, OdometrySample, RelativePose
+from vpr_audit_ros.types import SECOND, Closure, KeyframeRef, OdometrySample, RelativePose
 
 PERIODS = {"kitti_00": SECOND // 10, "intel": SECOND // 2, "parking-garage": SECOND}
 BANDS = {"5-10 m": (5, 10), "10-25 m": (10, 25), "over 25 m": (25, np.inf)}

@@ -17,12 +17,12 @@ from tf2_msgs.msg import TFMessage
 from vpr_audit_ros import msg
 from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.images import RawImage, decode, encode_depth, encode_jpeg
-from vpr_audit_ros.nodes import messages
+from vpr_audit_ros.nodes import to_ros
 from vpr_audit_ros.nodes.base import LATCHED
 from vpr_audit_ros.poses import between
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import SECOND, Closure, Outcome, RelativePose
-from vpr_audit_ros.wire import read_pose
+from vpr_audit_ros.sources.from_ros import read_pose
+from vpr_audit_ros.types import SECOND, Closure, Outcome, RelativePose
 
 pytestmark = pytest.mark.usefixtures("ros")
 
@@ -30,8 +30,8 @@ pytestmark = pytest.mark.usefixtures("ros")
 def map_data(node_id, image, depth=b""):
     node = Node(id=node_id, stamp=float(node_id))
     node.data.left_compressed, node.data.right_compressed = array.array("B", image.data), array.array("B", depth)
-    node.data.left_camera_info = [messages.camera_message(CAMERA, messages.header(0))]
-    node.data.local_transform = [messages.transform_message(MOUNTING)]
+    node.data.left_camera_info = [to_ros.camera_message(CAMERA, to_ros.header(0))]
+    node.data.local_transform = [to_ros.transform_message(MOUNTING)]
     return MapData(nodes=[node])
 
 
@@ -66,7 +66,7 @@ def test_rtabmap_gets_audited_links():
             (8, RelativePose(np.eye(4), np.zeros((6, 6)))),
             (99, RelativePose(np.eye(4), np.eye(6))),
         ):
-            probe.send("loop_closures", messages.closure_message(Closure("bad", ref(query), ref(7), pose=pose)))
+            probe.send("loop_closures", to_ros.closure_message(Closure("bad", ref(query), ref(7), pose=pose)))
         probe.until(lambda: probe.value("rtabmap_node", "links not sent") == "3")
         assert len(links) == 1
 
@@ -102,10 +102,8 @@ def test_swarm_slam_passes_on_accepted_closures_unchanged(server):
         pixels = [decode(image)[..., ::-1] for image in (STREET, ROOM, STREET_AGAIN)] + [decode(ROOM)[..., 0]]
         for number, image in enumerate(pixels):
             raw = RawImage("rgb8", 448, 336, image[0].size, image.tobytes())
-            probe.send(
-                "cslam/keyframe_data", KeyframeRGB(id=number, image=messages.image_message(raw, messages.header(0)))
-            )
-        transform = messages.transform_message(planar_pose(0.4, -0.2, 0.3))
+            probe.send("cslam/keyframe_data", KeyframeRGB(id=number, image=to_ros.image_message(raw, to_ros.header(0))))
+        transform = to_ros.transform_message(planar_pose(0.4, -0.2, 0.3))
         claims = [
             IntraRobotLoopClosure(keyframe0_id=a, keyframe1_id=b, success=success, transform=transform)
             for a, b, success in ((0, 2, False), (1, 0, True), (2, 0, True), (55, 0, True))
@@ -125,7 +123,7 @@ def test_the_first_images_wait_for_their_calibration_and_tf_static():
         for parent, child, pose in (("mast", "eye", between(mast, MOUNTING)), ("base_link", "mast", mast)):
             links.append(
                 TransformStamped(
-                    header=messages.header(0, parent), child_frame_id=child, transform=messages.transform_message(pose)
+                    header=to_ros.header(0, parent), child_frame_id=child, transform=to_ros.transform_message(pose)
                 )
             )
         probe.connect("/tf_static", TFMessage, LATCHED)
@@ -134,11 +132,11 @@ def test_the_first_images_wait_for_their_calibration_and_tf_static():
             probe.connect(topic, CompressedImage)
         for second, (_, rgb, depth) in enumerate(drive()[:2], 1):
             for topic, image in (("image", encode_jpeg(rgb)), ("depth", encode_depth(depth))):
-                probe.send(topic, messages.image_message(image, messages.header(second * SECOND, "eye")))
+                probe.send(topic, to_ros.image_message(image, to_ros.header(second * SECOND, "eye")))
         probe.pause(0.5)
         probe.send("/tf_static", TFMessage(transforms=links))
         probe.pause(0.5)
-        probe.send("camera_info", messages.camera_message(CAMERA, messages.header(0)))
+        probe.send("camera_info", to_ros.camera_message(CAMERA, to_ros.header(0)))
         probe.says("retrieval_node", "candidates does not reach auditor_node or gate_node")
         for name in ("auditor_node", "gate_node"):
             probe.listen_as(name, "candidates")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from vpr_audit_ros.nodes.processes import isolate_ros
+from vpr_audit_ros.nodes.replay.processes import isolate_ros
 
 isolate_ros()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

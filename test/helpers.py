@@ -5,14 +5,14 @@ from functools import cache
 import cv2
 import numpy as np
 
-from vpr_audit_ros import cli
 from vpr_audit_ros.audit import scenes
-from vpr_audit_ros.audit.judge import Judge, Ruling
+from vpr_audit_ros.audit.judges.base import Judge, Ruling
+from vpr_audit_ros.cli.main import main
 from vpr_audit_ros.demo.building import FOCAL, HEIGHT, WIDTH, Building
 from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.images import decode, encode_depth, encode_jpeg
 from vpr_audit_ros.poses import pose_from_numbers
-from vpr_audit_ros.values import SECOND, Camera, Candidate, Keyframe, KeyframeRef, Outcome
+from vpr_audit_ros.types import SECOND, Camera, Candidate, Keyframe, KeyframeRef, Outcome
 
 STREET, ROOM, MOUNTAINS = (scenes.photograph(draw(), seed=5) for draw in (scenes.street, scenes.room, scenes.mountains))
 STREET_AGAIN = scenes.photograph(scenes.street(), crop=0.02, gain=1.05, seed=6)
@@ -67,7 +67,7 @@ class ColourJudge(Judge):
 
 
 def run(*arguments):
-    return cli.main([str(argument) for argument in arguments])
+    return main([str(argument) for argument in arguments])
 
 
 def options(settings):

@@ -10,9 +10,9 @@ from rclpy.executors import SingleThreadedExecutor
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.nodes.base import EVENTS, RELIABLE
-from vpr_audit_ros.nodes.messages import candidate_message
 from vpr_audit_ros.nodes.outlet import subscribers
-from vpr_audit_ros.nodes.processes import NodeProcesses
+from vpr_audit_ros.nodes.replay.processes import NodeProcesses
+from vpr_audit_ros.nodes.to_ros import candidate_message
 
 TOPICS = {
     "candidates": msg.Candidate, "decisions": msg.Verdict, "verdicts": msg.Verdict, "gate_events": msg.GateEvent,

@@ -7,13 +7,13 @@ from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin
 
 from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.evaluation.truth_files import TruthOptions, load_truth
 from vpr_audit_ros.images import RawImage, decode
-from vpr_audit_ros.offline.bag_writer import BagWriter, header, make
-from vpr_audit_ros.offline.proposals import open_source
-from vpr_audit_ros.offline.sources import Inputs
-from vpr_audit_ros.offline.truth_files import TruthOptions, load_truth
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import SECOND
+from vpr_audit_ros.sources.bag_writer import BagWriter, header, make
+from vpr_audit_ros.sources.base import Inputs
+from vpr_audit_ros.sources.opening import open_source
+from vpr_audit_ros.types import SECOND
 
 IMAGES = [STREET, ROOM, MOUNTAINS]
 

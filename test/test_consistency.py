@@ -15,7 +15,7 @@ from vpr_audit_ros.gate.admission import Admission
 from vpr_audit_ros.gate.consistency import Blocked
 from vpr_audit_ros.poses import between
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import SECOND, Closure, OdometrySample, RelativePose
+from vpr_audit_ros.types import SECOND, Closure, OdometrySample, RelativePose
 
 TIGHT = np.diag([0.03**2] * 3 + [0.01**2] * 3)
 

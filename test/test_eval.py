@@ -11,14 +11,14 @@ from playwright.sync_api import sync_playwright
 from rclpy.serialization import serialize_message
 from transformers import SuperPointConfig, SuperPointForKeypointDetection, SuperPointImageProcessor
 
-from vpr_audit_ros.nodes.messages import candidate_message
-from vpr_audit_ros.offline.bag_writer import BagWriter
-from vpr_audit_ros.offline.bags import typestore
-from vpr_audit_ros.offline.record import Record
-from vpr_audit_ros.offline.results import conclude, write_results
-from vpr_audit_ros.offline.truth import PairTruth
+from vpr_audit_ros.evaluation.results import conclude, write_results
+from vpr_audit_ros.evaluation.run_log import RunLog
+from vpr_audit_ros.evaluation.truth import PairTruth
+from vpr_audit_ros.nodes.to_ros import candidate_message
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import GateState, Outcome
+from vpr_audit_ros.sources.bag_writer import BagWriter
+from vpr_audit_ros.sources.bags import typestore
+from vpr_audit_ros.types import GateState, Outcome
 
 HOSTILE = "=HYPERLINK(1) </script><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\">"
 GEOMETRIC = ("--judge", "geometric", "--baselines", "l2,pa,sift")
@@ -145,15 +145,15 @@ def test_the_report_in_a_browser_at_10000_pairs(tmp_path):
     if browser_path is None:
         assert not os.environ.get("CI")
         pytest.skip("no chromium on PATH")
-    record = Record(Settings(), "<b>site</b>", 10_000)
-    record.names[ref(0)] = "reference"
+    run_log = RunLog(Settings(), "<b>site</b>", 10_000)
+    run_log.names[ref(0)] = "reference"
     for n in range(1, 10_001):
-        record.add_keyframe(ref(n), f"=query{n}")
-        row = record.add_candidate(candidate(str(n), n, 0))
+        run_log.add_keyframe(ref(n), f"=query{n}")
+        row = run_log.add_candidate(candidate(str(n), n, 0))
         row.outcome, row.confidence, row.reasoning = (Outcome.REJECT, Outcome.ACCEPT)[n % 2], n % 2 * 0.9, HOSTILE
         row.state = GateState(n % 2)
     truth = PairTruth((f"=query{n}", "reference") for n in range(1, 9_999))
-    write_results(tmp_path, record, *conclude(record, truth, list(record.names.values()), None))
+    write_results(tmp_path, run_log, *conclude(run_log, truth, list(run_log.names.values()), None))
     first = read_out(tmp_path)[1][0]
     assert (first["query"], first["reasoning"]) == ("'=query1", f"'{HOSTILE}")
 

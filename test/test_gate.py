@@ -13,7 +13,7 @@ from vpr_audit_ros.gate.registration import register
 from vpr_audit_ros.images import decode_depth, encode_depth
 from vpr_audit_ros.poses import angle_of, between, distance_of
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import SECOND, Candidate, GateState, OdometrySample, Outcome, Verdict
+from vpr_audit_ros.types import SECOND, Candidate, GateState, OdometrySample, Outcome, Verdict
 
 
 class Rig:

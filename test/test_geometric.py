@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from helpers import ROOM, STREET, ref
 
-from vpr_audit_ros.audit.geometric import GeometricJudge
-from vpr_audit_ros.audit.judge import Pair
+from vpr_audit_ros.audit.judges.base import Pair
+from vpr_audit_ros.audit.judges.geometric import GeometricJudge
 from vpr_audit_ros.images import Picture
-from vpr_audit_ros.patches import PATCHES, PatchMatches, distinctness
+from vpr_audit_ros.models.dino import PATCHES, PatchMatches, distinctness
+from vpr_audit_ros.retrieval.evidence import Shortlist
 from vpr_audit_ros.retrieval.retriever import Retriever
-from vpr_audit_ros.retrieval.shortlist import Shortlist
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import Evidence, Keyframe, Outcome
+from vpr_audit_ros.types import Evidence, Keyframe, Outcome
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binomtest
 from sklearn import metrics as sk
 
-from vpr_audit_ros.offline import baselines, metrics
+from vpr_audit_ros.evaluation import baselines, metrics
 
 CORRECT = np.array([1, 1, 1, 1, 1, 1, 0, 0, 0, 0], bool)
 

@@ -18,10 +18,10 @@ from std_msgs.msg import String
 from vpr_audit_ros import msg
 from vpr_audit_ros.images import Picture, RawImage, decode, encode_jpeg
 from vpr_audit_ros.nodes.base import CLOSURES, EVENTS, LATCHED
-from vpr_audit_ros.nodes.messages import header, image_message, rgb_message, time_message
-from vpr_audit_ros.nodes.processes import NodeProcesses
+from vpr_audit_ros.nodes.replay.processes import NodeProcesses
+from vpr_audit_ros.nodes.to_ros import header, image_message, rgb_message, time_message
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import SECOND, GateState, Outcome
+from vpr_audit_ros.types import SECOND, GateState, Outcome
 
 pytestmark = pytest.mark.usefixtures("ros")
 THREE = ("retrieval_node", "auditor_node", "gate_node")

@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from mock_server import MockServer, completion, honest, images_of, verdict
 
 from vpr_audit_ros.audit.auditor import Auditor
-from vpr_audit_ros.audit.judge import Pair
-from vpr_audit_ros.audit.prompt import InvalidReply, parse_reply
-from vpr_audit_ros.audit.server import ServerJudge
+from vpr_audit_ros.audit.judges.base import Pair
+from vpr_audit_ros.audit.judges.prompt import InvalidReply, parse_reply
+from vpr_audit_ros.audit.judges.server import ServerJudge
 from vpr_audit_ros.errors import AuditError, JudgeUnavailable
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import Outcome
+from vpr_audit_ros.types import Outcome
 
 YES, NO = (json.dumps({"is_same_place": same, "reasoning": "why"}) for same in (True, False))
 

@@ -13,7 +13,7 @@ from helpers import MOUNTAINS, ROOM, STREET, drive, ref, rgbd_keyframe
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.gate.odometry import OdometryLog
 from vpr_audit_ros.images import Picture, decode, encode_jpeg
-from vpr_audit_ros.products import as_convolution
+from vpr_audit_ros.models.cpu_kernels import as_convolution
 from vpr_audit_ros.retrieval import backbones
 from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
 from vpr_audit_ros.retrieval.index import DescriptorIndex
@@ -22,7 +22,7 @@ from vpr_audit_ros.retrieval.retriever import Retriever
 from vpr_audit_ros.retrieval.route import Route
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import SECOND, Frame, Keyframe, KeyframeRef
+from vpr_audit_ros.types import SECOND, Frame, Keyframe, KeyframeRef
 
 
 def test_a_looped_bag_starts_a_new_run():
@@ -105,7 +105,7 @@ def test_a_map_survives_a_kill_and_closures_reach_into_it(tmp_path, loop_folder)
     script = f"""
 import os, pathlib
 from vpr_audit_ros.retrieval.retriever import *
-from vpr_audit_ros.values import *
+from vpr_audit_ros.types import *
 retriever = Retriever(Settings(map_path={str(tmp_path)!r}))
 for n in range(12):
     image = Picture.read(pathlib.Path({str(loop_folder)!r}, f"{{n}}.jpg"))

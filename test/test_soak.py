@@ -17,9 +17,9 @@ from sensor_msgs.msg import Image
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.images import RawImage
-from vpr_audit_ros.nodes.messages import header, image_message
+from vpr_audit_ros.nodes.to_ros import header, image_message
 from vpr_audit_ros.retrieval.describers import DIMENSION
-from vpr_audit_ros.values import GateState, Outcome
+from vpr_audit_ros.types import GateState, Outcome
 
 SECONDS = 60 * float(os.environ.get("VPR_AUDIT_SOAK_MINUTES", "0.75"))
 NODES = ("retrieval_node", "auditor_node", "gate_node")

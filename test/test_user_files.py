@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.offline.truth_files import TruthOptions, load_truth
+from vpr_audit_ros.evaluation.truth_files import TruthOptions, load_truth
 from vpr_audit_ros.settings import Settings, read_config
 
 ROOT = Path(__file__).parents[1]

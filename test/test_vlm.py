@@ -9,18 +9,19 @@ from helpers import MOUNTAINS, ROOM, STREET, STREET_AGAIN, options, run
 from tiny_qwen import PROMPT, shrunken_model
 from transformers import AutoProcessor
 
-from vpr_audit_ros.audit.cpu_matmul import WideProducts
-from vpr_audit_ros.audit.engine import PlainEngine
-from vpr_audit_ros.audit.judge import Pair, load_judge
-from vpr_audit_ros.audit.prompt import load_instructions
-from vpr_audit_ros.audit.qwen_engine import QwenEngine
-from vpr_audit_ros.audit.stand_in import stand_in_processor
-from vpr_audit_ros.audit.vlm import VlmJudge
-from vpr_audit_ros.audit.vlm_loading import choose_precision
+from vpr_audit_ros.audit.judges.base import Pair
+from vpr_audit_ros.audit.judges.prompt import load_instructions
+from vpr_audit_ros.audit.judges.registry import load_judge
+from vpr_audit_ros.audit.judges.vlm.engine import PlainEngine
+from vpr_audit_ros.audit.judges.vlm.judge import VlmJudge
+from vpr_audit_ros.audit.judges.vlm.loading import choose_precision
+from vpr_audit_ros.audit.judges.vlm.qwen_engine import QwenEngine
+from vpr_audit_ros.audit.judges.vlm.stand_in import stand_in_processor
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.images import decode, encode_jpeg
+from vpr_audit_ros.models.cpu_kernels import WideProducts
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import Outcome
+from vpr_audit_ros.types import Outcome
 
 SIZES = ((STREET, (112, 84)), (ROOM, (56, 168)), (MOUNTAINS, (196, 56)))
 MIXED = [

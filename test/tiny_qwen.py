@@ -7,10 +7,10 @@ import torch
 from transformers import Qwen2_5_VLConfig, Qwen2_5_VLForConditionalGeneration
 
 from vpr_audit_ros.audit import scenes
-from vpr_audit_ros.audit.engine import PlainEngine
-from vpr_audit_ros.audit.judge import Pair
-from vpr_audit_ros.audit.prompt import ANSWER_START, REASONING_START
-from vpr_audit_ros.audit.stand_in import stand_in_processor
+from vpr_audit_ros.audit.judges.base import Pair
+from vpr_audit_ros.audit.judges.prompt import ANSWER_START, REASONING_START
+from vpr_audit_ros.audit.judges.vlm.engine import PlainEngine
+from vpr_audit_ros.audit.judges.vlm.stand_in import stand_in_processor
 from vpr_audit_ros.settings import Settings
 
 PROMPT = "Answer is_same_place."

@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
-from vpr_audit_ros.audit.judge import Judge, Pair, Ruling
-from vpr_audit_ros.audit.prompt import printable
+from vpr_audit_ros.audit.judges.base import Judge, Pair, Ruling
+from vpr_audit_ros.audit.judges.prompt import printable
 from vpr_audit_ros.audit.self_test import self_test
-from vpr_audit_ros.chance import is_hopeless
+from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.errors import ImageError
 from vpr_audit_ros.images import Picture, decode_usable, pair_digest
-from vpr_audit_ros.memo import Memo
+from vpr_audit_ros.retrieval.evidence import is_hopeless
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import Candidate, Outcome, Verdict
+from vpr_audit_ros.types import Candidate, Outcome, Verdict
 
 SIBLING_FORWARDED = "another candidate of this query was forwarded"
 HOPELESS = "next to no patches match, so the judge was not asked"
@@ -46,15 +46,15 @@ class Auditor:
             rulings = [Ruling(Outcome.ERROR, math.nan, f"the judge failed: {error!r}") for _ in open_pairs]
         return [ruling or rulings.pop(0) for ruling in early]
 
-    def audit_whole(self, candidates: Sequence[Candidate], memo: Memo) -> list[Ruling]:
+    def audit_whole(self, candidates: Sequence[Candidate], cache: Cache) -> list[Ruling]:
         """With the reasoning finished. Accepts and rejects are remembered; errors are tried again."""
         pairs = [_pair_of(candidate) for candidate in candidates]
-        rulings = [None if self._is_skipped(pair) else memo.get(ruling_key(self.judge, pair)) for pair in pairs]
+        rulings = [None if self._is_skipped(pair) else cache.get(ruling_key(self.judge, pair)) for pair in pairs]
         unknown = [index for index, ruling in enumerate(rulings) if ruling is None]
         for index, ruling in zip(unknown, self.audit([candidates[index] for index in unknown]), strict=True):
             rulings[index] = ruling.finish()
             if ruling.outcome in (Outcome.ACCEPT, Outcome.REJECT) and not ruling.interrupted:
-                memo.put(ruling_key(self.judge, pairs[index]), ruling)
+                cache.put(ruling_key(self.judge, pairs[index]), ruling)
         return [ruling for ruling in rulings if ruling is not None]
 
     def _is_skipped(self, pair: Pair) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from vpr_audit_ros.errors import ImageError
 from vpr_audit_ros.images import decode
-from vpr_audit_ros.values import Candidate, Outcome, Verdict
+from vpr_audit_ros.types import Candidate, Outcome, Verdict
 
 _WIDTH, _HEIGHT, _LINE = 400, 300, 20
 _COLOURS = {Outcome.ACCEPT: (20, 110, 50), Outcome.REJECT: (160, 30, 30)}

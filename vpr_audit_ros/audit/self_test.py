@@ -1,9 +1,9 @@
 """A few very easy pairs that a judge must get right before it may accept anything."""
 
 from vpr_audit_ros.audit import scenes
-from vpr_audit_ros.audit.judge import Judge, Pair
+from vpr_audit_ros.audit.judges.base import Judge, Pair
 from vpr_audit_ros.errors import AuditError, JudgeUnavailable
-from vpr_audit_ros.values import Outcome
+from vpr_audit_ros.types import Outcome
 
 
 def easy_pairs() -> tuple[dict[str, Pair], dict[str, Pair]]:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from vpr_audit_ros.audit.auditor import SIBLING_FORWARDED, Auditor, verdict_of
-from vpr_audit_ros.audit.judge import Ruling, judge_name
+from vpr_audit_ros.audit.judges.base import Ruling, judge_name
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import Candidate, KeyframeRef, Outcome, Verdict
+from vpr_audit_ros.types import Candidate, KeyframeRef, Outcome, Verdict
 
 _MAX_EXPLAINING = 8
 """Unfinished reasonings kept; each holds a copy of the model's cache."""

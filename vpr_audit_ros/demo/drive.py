@@ -8,14 +8,14 @@ import numpy as np
 from tqdm import tqdm
 
 from vpr_audit_ros.demo.building import CAMERA_HEIGHT, CORNERS, FOCAL, HEIGHT, STYLES, WIDTH, Building
+from vpr_audit_ros.evaluation.run_log import RunLog
+from vpr_audit_ros.evaluation.truth import Truth
+from vpr_audit_ros.evaluation.truth_files import TruthOptions
 from vpr_audit_ros.images import encode_depth, encode_jpeg
-from vpr_audit_ros.offline.bag_writer import BagWriter
-from vpr_audit_ros.offline.record import Record
-from vpr_audit_ros.offline.sources import Inputs
-from vpr_audit_ros.offline.truth import Truth
-from vpr_audit_ros.offline.truth_files import TruthOptions
 from vpr_audit_ros.poses import between, pose_from_numbers
-from vpr_audit_ros.values import SECOND, Camera
+from vpr_audit_ros.sources.bag_writer import BagWriter
+from vpr_audit_ros.sources.base import Inputs
+from vpr_audit_ros.types import SECOND, Camera
 
 INPUTS = Inputs("/camera/image/compressed", "/camera/depth/compressed", "/camera/camera_info", "/odom")
 TRUTH = TruthOptions(ground_truth_topic="/ground_truth", radius=3.0)
@@ -66,12 +66,12 @@ def write_bag(path: Path, seed: int = 0) -> None:
             bag.image(INPUTS.topic, stamp, encode_jpeg(rgb))
 
 
-def look_alike_counts(record: Record, truth: Truth) -> dict[str, dict[str, int]]:
+def look_alike_counts(run_log: RunLog, truth: Truth) -> dict[str, dict[str, int]]:
     """How many false closures between each two corridors of one style were proposed, and forwarded."""
     building = Building()
     counts = {kind: {"proposed": 0, "forwarded": 0} for kind in ("identical", "nearly_alike")}
-    for row in record.rows.values():
-        a, b = (building.corridor_at(truth.poses[record.name(end)][:2, 3]) for end in (row.query, row.reference))
+    for row in run_log.rows.values():
+        a, b = (building.corridor_at(truth.poses[run_log.name(end)][:2, 3]) for end in (row.query, row.reference))
         if a != b and STYLES[a] == STYLES[b]:
             count = counts["nearly_alike" if STYLES[a] else "identical"]
             count["proposed"] += 1

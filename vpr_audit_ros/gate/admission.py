@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from vpr_audit_ros.gate.consistency import Blocked, Consistency, Link, blocking_on_faults
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import SECOND, Closure, GateEvent, GateState, KeyframeRef
+from vpr_audit_ros.types import SECOND, Closure, GateEvent, GateState, KeyframeRef
 
 _QUERY_GAP, _REFERENCE_GAP = 2, 5
 """Two closures are neighbours if their ends are at most this many keyframes apart."""

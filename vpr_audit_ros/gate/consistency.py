@@ -15,7 +15,7 @@ from vpr_audit_ros.gate.pose_graph import PoseGraph
 from vpr_audit_ros.gate.uncertain import UncertainPose, isotropic
 from vpr_audit_ros.poses import angle_of, distance_of
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import Closure
+from vpr_audit_ros.types import Closure
 
 _HARMLESS_RADIANS, _HARMLESS_METRES = math.radians(2), 0.1
 _HARMLESS = isotropic(_HARMLESS_RADIANS**2, _HARMLESS_METRES**2)

@@ -12,7 +12,7 @@ from vpr_audit_ros.gate.admission import Admission
 from vpr_audit_ros.gate.consistency import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.registration import register
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import Candidate, Closure, GateEvent, GateState, KeyframeRef, OdometrySample, Outcome, Verdict
+from vpr_audit_ros.types import Candidate, Closure, GateEvent, GateState, KeyframeRef, OdometrySample, Outcome, Verdict
 
 GRACE = 5.0
 """Seconds allowed for a message to cross the network."""

@@ -10,7 +10,7 @@ import numpy as np
 from vpr_audit_ros.database import open_database
 from vpr_audit_ros.poses import angle_of, between, distance_of, interpolate
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import SECOND, TIME_JUMP, KeyframeRef, OdometrySample
+from vpr_audit_ros.types import SECOND, TIME_JUMP, KeyframeRef, OdometrySample
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS fixes (track INTEGER, stamp INTEGER, numbers BLOB, PRIMARY KEY (track, stamp)) WITHOUT ROWID;

@@ -12,7 +12,7 @@ from vpr_audit_ros.errors import ImageError
 from vpr_audit_ros.gate.consistency import Blocked
 from vpr_audit_ros.images import Picture, decode, decode_depth
 from vpr_audit_ros.poses import angle_of, distance_of, interpolate
-from vpr_audit_ros.values import Camera, Keyframe, RelativePose
+from vpr_audit_ros.types import Camera, Keyframe, RelativePose
 
 _LEAST_INLIERS = 20
 _TOLERANCE = 0.006

@@ -10,14 +10,15 @@ from std_msgs.msg import String
 from vpr_audit_ros import msg
 from vpr_audit_ros.audit.auditor import Auditor
 from vpr_audit_ros.audit.drawing import draw_verdict
-from vpr_audit_ros.audit.judge import Judge, load_judge
+from vpr_audit_ros.audit.judges.base import Judge
+from vpr_audit_ros.audit.judges.registry import load_judge
 from vpr_audit_ros.audit.work_queue import WorkQueue
 from vpr_audit_ros.errors import JudgeUnavailable
 from vpr_audit_ros.nodes.base import ERROR, EVENTS, LATCHED, RELIABLE, WARN, AuditNode, spin
-from vpr_audit_ros.nodes.messages import header, rgb_message, verdict_message
 from vpr_audit_ros.nodes.outlet import Outlet
-from vpr_audit_ros.values import Candidate, GateState, Outcome, Verdict
-from vpr_audit_ros.wire import read_candidate
+from vpr_audit_ros.nodes.to_ros import header, rgb_message, verdict_message
+from vpr_audit_ros.sources.from_ros import read_candidate
+from vpr_audit_ros.types import Candidate, GateState, Outcome, Verdict
 
 _RETRY_PERIOD = 3.0
 _REPEAT_PERIOD, _REPEAT_TIME = 2.0, 20.0

@@ -14,8 +14,8 @@ from vpr_audit_ros.nodes.base import LATCHED, AuditNode
 from vpr_audit_ros.nodes.inputs import Input
 from vpr_audit_ros.poses import StaticFrames
 from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
-from vpr_audit_ros.values import Camera, Frame
-from vpr_audit_ros.wire import read_camera, read_image, read_pose, read_stamp
+from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_pose, read_stamp
+from vpr_audit_ros.types import Camera, Frame
 
 _PATIENCE = 5.0
 """Seconds for which an image waits for its depth, and the first images for their calibration."""

@@ -11,9 +11,9 @@ from vpr_audit_ros import msg
 from vpr_audit_ros.gate.gate import Gate
 from vpr_audit_ros.nodes.base import CLOSURES, ERROR, EVENTS, LATCHED, RELIABLE, AuditNode, spin
 from vpr_audit_ros.nodes.inputs import Input
-from vpr_audit_ros.nodes.messages import closure_message, read_verdict
-from vpr_audit_ros.values import GateEvent, GateState
-from vpr_audit_ros.wire import read_candidate, read_odometry
+from vpr_audit_ros.nodes.to_ros import closure_message, read_verdict
+from vpr_audit_ros.sources.from_ros import read_candidate, read_odometry
+from vpr_audit_ros.types import GateEvent, GateState
 
 
 class GateNode(AuditNode):

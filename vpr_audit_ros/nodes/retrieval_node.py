@@ -9,13 +9,13 @@ from vpr_audit_ros import msg
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.nodes.base import ERROR, RELIABLE, AuditNode, spin
 from vpr_audit_ros.nodes.camera import CameraInput
-from vpr_audit_ros.nodes.messages import candidate_message, time_message
 from vpr_audit_ros.nodes.outlet import CANDIDATE_LISTENERS, Outlet
+from vpr_audit_ros.nodes.to_ros import candidate_message, time_message
+from vpr_audit_ros.retrieval.external import MatchResolver
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
-from vpr_audit_ros.retrieval.matches import MatchResolver
 from vpr_audit_ros.retrieval.retriever import Retriever
-from vpr_audit_ros.values import Candidate, Frame
-from vpr_audit_ros.wire import read_stamp
+from vpr_audit_ros.sources.from_ros import read_stamp
+from vpr_audit_ros.types import Candidate, Frame
 
 _MATCH_PATIENCE = 3.0
 """Seconds for which a match may be ahead of its images."""

@@ -15,9 +15,9 @@ from torch import nn
 from torch.nn.functional import conv2d, linear, normalize
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.patches import IMAGENET_MEAN, IMAGENET_STD, imagenet_tensor
+from vpr_audit_ros.models.dino import IMAGENET_MEAN, IMAGENET_STD, imagenet_tensor
+from vpr_audit_ros.models.loading import checksum_of, choose_device, first_line
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.weights import checksum_of, choose_device, first_line
 
 _SALAD = "serizba/salad:e5930053a63c734c2ccbe05aac0aa3ce913edf7f"
 _MEGALOC = "gmberton/MegaLoc:1af071c68fc3ab6c6018c5c868391763516e50f7"

@@ -4,7 +4,7 @@ import dataclasses
 from collections import deque
 
 from vpr_audit_ros.images import Picture, RawImage
-from vpr_audit_ros.values import SECOND, TIME_JUMP, Frame
+from vpr_audit_ros.types import SECOND, TIME_JUMP, Frame
 
 _TOLERANCE = SECOND // 25
 _BACKLOG = 30

@@ -1,24 +1,18 @@
 """From a keyframe's image to its features: a global descriptor, and patches for re-ranking."""
 
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 import torch
 
+from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.images import Picture, decode_usable
-from vpr_audit_ros.memo import Memo
-from vpr_audit_ros.patches import PatchModel, unit_rows
+from vpr_audit_ros.models.dino import PatchModel, unit_rows
 from vpr_audit_ros.retrieval.backbones import Backbone
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.types import Features
 
 DIMENSION = 1024
-
-
-@dataclass(frozen=True, eq=False)
-class Features:
-    descriptor: np.ndarray
-    patches: np.ndarray | None = None
 
 
 @cache
@@ -35,8 +29,8 @@ def pool_patches(patches: np.ndarray) -> np.ndarray:
 
 
 class Describer:
-    def __init__(self, settings: Settings, memo: Memo) -> None:
-        self._memo = memo
+    def __init__(self, settings: Settings, cache: Cache) -> None:
+        self._cache = cache
         self._keep_patches = settings.rerank
         self._backbone = None if settings.describer == "dinov2" else Backbone(settings)
         self._patch_model = PatchModel(settings) if settings.rerank or self._backbone is None else None
@@ -57,10 +51,10 @@ class Describer:
             assert model is not None
             if not self._keep_patches:
                 return model.extract(rgb())
-            return self._memo(("patches", model.checksum, image.digest), lambda: model.extract(rgb()))
+            return self._cache(("patches", model.checksum, image.digest), lambda: model.extract(rgb()))
 
         def descriptor() -> np.ndarray:
             return (self._backbone.describe(rgb()) if self._backbone else pool_patches(patches())).astype(np.float16)
 
-        found = self._memo(self.descriptor_key(image), descriptor)
+        found = self._cache(self.descriptor_key(image), descriptor)
         return Features(found, patches() if self._keep_patches else None)

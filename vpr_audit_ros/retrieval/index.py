@@ -4,7 +4,7 @@ import faiss
 import numpy as np
 import torch
 
-from vpr_audit_ros.products import quick_linear
+from vpr_audit_ros.models.cpu_kernels import quick_linear
 
 _BLOCK = 8192
 

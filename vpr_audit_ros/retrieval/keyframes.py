@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from vpr_audit_ros.images import KEYFRAME_SIDE, decode_depth, decode_usable, encode_depth, keyframe_picture, shrink
-from vpr_audit_ros.values import SECOND, TIME_JUMP, Frame, Keyframe, KeyframeRef
+from vpr_audit_ros.types import SECOND, TIME_JUMP, Frame, Keyframe, KeyframeRef
 
 _CELL = 10
 

@@ -4,27 +4,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vpr_audit_ros.chance import chance_of
+from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.images import pair_digest
-from vpr_audit_ros.memo import Memo
-from vpr_audit_ros.patches import SAME_VIEW, PatchMatches, distinctness, match_patches
-from vpr_audit_ros.retrieval.describers import Describer, Features
+from vpr_audit_ros.models.dino import SAME_VIEW, PatchMatches, distinctness, match_patches
+from vpr_audit_ros.retrieval.describers import Describer
+from vpr_audit_ros.retrieval.evidence import NEIGHBOURS, Shortlist, chance_of, same_place_table, standardise
 from vpr_audit_ros.retrieval.index import DescriptorIndex
 from vpr_audit_ros.retrieval.route import Route
-from vpr_audit_ros.retrieval.shortlist import NEIGHBOURS, Shortlist, same_place_table, standardise
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.values import Candidate, Keyframe
+from vpr_audit_ros.types import Candidate, Features, Keyframe
 
 SHORTLIST = 32
 _WIDEST_PLACE = 16
 
 
 class Retriever:
-    def __init__(self, settings: Settings, memo: Memo | None = None) -> None:
+    def __init__(self, settings: Settings, cache: Cache | None = None) -> None:
         self._settings = settings
-        self._memo = memo or Memo()
-        self.describer = Describer(settings, self._memo)
+        self._cache = cache or Cache()
+        self.describer = Describer(settings, self._cache)
         self.store = KeyframeStore(settings.map_path, self.describer.name)
         self.index = DescriptorIndex()
         for block in self.store.descriptors():
@@ -119,7 +118,7 @@ class Retriever:
 
     def _match(self, digest: str, patches: np.ndarray, rows: Sequence[int] | np.ndarray) -> PatchMatches:
         key = ("matches", self.describer.name, digest, [self.store.digest(row) for row in rows])
-        return self._memo(key, lambda: match_patches(patches, [self.store.patches(row) for row in rows]))
+        return self._cache(key, lambda: match_patches(patches, [self.store.patches(row) for row in rows]))
 
     def _widen_place(self, entry: int, rows: np.ndarray, same_place: np.ndarray) -> None:
         """Where the robot crept, many keyframes in a row show one view. They are no rivals of each other."""

@@ -9,9 +9,8 @@ import numpy as np
 
 from vpr_audit_ros.database import open_database
 from vpr_audit_ros.images import Picture
-from vpr_audit_ros.patches import PATCHES
-from vpr_audit_ros.retrieval.describers import Features
-from vpr_audit_ros.values import Camera, Keyframe, KeyframeRef
+from vpr_audit_ros.models.dino import PATCHES
+from vpr_audit_ros.types import Camera, Features, Keyframe, KeyframeRef
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS keyframes (

@@ -1,0 +1,1 @@
+"""The judges, and the contract that a new one must meet."""

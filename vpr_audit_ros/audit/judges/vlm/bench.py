@@ -1,0 +1,139 @@
+"""Times the plain transformers recipe and our path on one model, prompt, set of images and precision."""
+
+import itertools
+import logging
+import resource
+import time
+from collections.abc import Callable
+from statistics import median
+from typing import Any, TypeVar
+
+import torch
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+
+from vpr_audit_ros.audit import scenes
+from vpr_audit_ros.audit.judges.base import Pair
+from vpr_audit_ros.audit.judges.prompt import ANSWER_START, REASONING_START, load_instructions
+from vpr_audit_ros.audit.judges.vlm.engine import PlainEngine
+from vpr_audit_ros.audit.judges.vlm.judge import VlmJudge
+from vpr_audit_ros.audit.judges.vlm.loading import fitting_precision, load_vlm
+from vpr_audit_ros.audit.judges.vlm.qwen_engine import QwenEngine
+from vpr_audit_ros.audit.judges.vlm.stand_in import stand_in_processor
+from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.models.loading import choose_device, pretrained
+from vpr_audit_ros.settings import Settings
+
+T = TypeVar("T")
+REASONING_TOKENS = 80
+_CANDIDATES = 3
+log = logging.getLogger(__name__)
+
+
+def _random_model(settings: Settings) -> tuple[Any, Any]:
+    """Full size, so it costs what the checkpoint would."""
+    config = pretrained(AutoConfig.from_pretrained, settings.model, "The folder must hold a model's config.json.")
+    device = choose_device(settings.device)
+    precision = fitting_precision(config, settings, device)
+    if precision == "nf4":
+        raise AuditError("random weights cannot be quantized; use the checkpoint")
+    torch.manual_seed(0)
+    with device:
+        model = AutoModelForImageTextToText.from_config(config, dtype=getattr(torch, precision)).eval()
+    try:
+        processor = AutoProcessor.from_pretrained(settings.model, local_files_only=True)
+    except (OSError, ValueError):
+        log.info("%s has no tokenizer, so a stand-in splits the prompt into words", settings.model)
+        processor = stand_in_processor(load_instructions(settings.prompt_file))
+        config.image_token_id = processor.tokenizer.convert_tokens_to_ids("<|image_pad|>")
+    return model, processor
+
+
+def _timed(work: Callable[[], T]) -> tuple[float, T]:
+    start = time.perf_counter()
+    result = work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start, result
+
+
+def _matrix_rate(model: Any) -> float:
+    """The machine's best operations a second, at the model's precision or in float32."""
+    side, rates = (2048 if model.device.type == "cpu" else 8192), []
+    for dtype in {model.dtype, torch.float32}:
+        matrix = torch.randn(side, side, device=model.device, dtype=dtype)
+        rates += [2 * side**3 / _timed(lambda m=matrix: m @ m)[0] for _ in range(5)]  # type: ignore[misc]
+    return max(rates)
+
+
+def _floors(model: Any, image_tokens: int) -> dict[str, float]:
+    """Seconds that the images' matrix products alone must take."""
+    rate = _matrix_rate(model)
+    vision = 2 * sum(p.numel() for p in model.model.visual.blocks.parameters()) * 4 * image_tokens / rate
+    text = 2 * sum(p.numel() for p in model.model.language_model.layers.parameters()) * image_tokens / rate
+    stream = (vision + text) / _CANDIDATES + text
+    return {"matrix_gflops": rate / 1e9, "floor_cold_s": 2 * (vision + text), "floor_stream_s": stream}
+
+
+def run_bench(settings: Settings, random_weights: str, repeats: int) -> dict[str, Any]:
+    settings = settings.changed(model=random_weights or settings.model, max_reasoning_tokens=REASONING_TOKENS)
+    model, processor = _random_model(settings) if random_weights else load_vlm(settings)
+    judge = VlmJudge(model, processor, settings)
+    ours, plain = judge.engine, PlainEngine(model, processor, load_instructions(settings.prompt_file), settings)
+    drawn = itertools.cycle([scenes.street(), scenes.room(), scenes.mountains()])
+    images = (scenes.photograph(scene, seed=seed) for seed, scene in enumerate(drawn))
+    opening = [judge.true_ids[0], *processor.tokenizer.encode(REASONING_START, add_special_tokens=False)]
+    reply_tokens = (
+        len(processor.tokenizer.encode(ANSWER_START, add_special_tokens=False)) + len(opening) + REASONING_TOKENS
+    )
+
+    log.info("warming up, and comparing logits")
+    first = Pair(next(images), next(images))
+    expected, found = plain.answer([first])[0].logits, ours.answer([first])[0].logits
+
+    plain_times, cold_times, full_times = [], [], []
+    references = [first.reference]
+    for repeat in range(repeats):
+        log.info("cold pair %d of %d", repeat + 1, repeats)
+        pair = Pair(next(images), next(images))
+        references += [pair.query, pair.reference]
+
+        def recipe(pair: Pair = pair) -> str:
+            output = plain.generate(plain.inputs(pair, ""), reply_tokens, min_new_tokens=reply_tokens)
+            return processor.tokenizer.decode(output.sequences[0, -reply_tokens:])
+
+        plain_times.append(_timed(recipe)[0])
+        decision, (answer,) = _timed(lambda pair=pair: ours.answer([pair]))  # type: ignore[misc]
+        reasoning = itertools.islice(answer.continue_after(opening), REASONING_TOKENS)
+        cold_times.append(decision)
+        full_times.append(decision + _timed(lambda tokens=reasoning: list(tokens))[0])  # type: ignore[misc]
+
+    log.info("stream")
+    queries = itertools.islice(images, max(repeats, 2) * judge.batch_size)
+    pairs = [Pair(query, reference) for query in queries for reference in references[:_CANDIDATES]]
+    batches = [pairs[start : start + judge.batch_size] for start in range(0, len(pairs), judge.batch_size)]
+    stream = _timed(lambda: [len(ours.answer(batch)) for batch in batches])[0] / len(pairs)
+
+    verdict_ids = judge.true_ids + judge.false_ids
+    on_gpu = model.device.type == "cuda"
+    peak = torch.cuda.max_memory_allocated() if on_gpu else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    results = {
+        "model": settings.model,
+        "random_weights": bool(random_weights),
+        "device": torch.cuda.get_device_name() if on_gpu else f"{model.device}, {torch.get_num_threads()} threads",
+        "precision": str(model.dtype).removeprefix("torch."),
+        "image_size": "{}x{}".format(*scenes.SIZE),
+        "prompt_tokens": plain.inputs(first)["input_ids"].shape[1],
+        "plain_s": median(plain_times),
+        "decision_cold_s": median(cold_times),
+        "decision_stream_s": stream,
+        "full_reasoning_s": median(full_times),
+        "speedup_cold": median(plain_times) / median(cold_times),
+        "speedup_stream": median(plain_times) / stream,
+        "max_logit_difference": float((expected - found).abs().max()),
+        "max_verdict_logit_difference": float((expected - found)[verdict_ids].abs().max()),
+        "logit_spread": float(expected.std()),
+        "peak_memory_gb": peak / 1e9,
+    }
+    if isinstance(ours, QwenEngine):
+        results |= _floors(model, len(ours.see([first.query])[first.query.digest].features))
+    return results

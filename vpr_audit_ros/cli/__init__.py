@@ -1,0 +1,1 @@
+"""The vpr-audit command."""

@@ -1,0 +1,191 @@
+"""What each vpr-audit command does."""
+
+import dataclasses
+import json
+import math
+import shutil
+from argparse import Namespace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from vpr_audit_ros.audit.auditor import Auditor, verdict_of
+from vpr_audit_ros.audit.judges.registry import load_judge
+from vpr_audit_ros.cache import Cache
+from vpr_audit_ros.demo import drive
+from vpr_audit_ros.errors import AuditError, ImageError
+from vpr_audit_ros.evaluation import baselines
+from vpr_audit_ros.evaluation.datasets import (
+    Dataset,
+    LabelledPairs,
+    RecordedCandidates,
+    Recording,
+    TwoFolders,
+    open_recording,
+)
+from vpr_audit_ros.evaluation.report import figure, headline
+from vpr_audit_ros.evaluation.results import conclude, make_folder, write_results
+from vpr_audit_ros.evaluation.run_log import RunLog
+from vpr_audit_ros.evaluation.runner import Evaluation
+from vpr_audit_ros.evaluation.truth_files import TruthOptions, load_truth
+from vpr_audit_ros.images import Picture, decode, keyframe_picture
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.sources.base import Inputs, Source
+from vpr_audit_ros.sources.opening import open_source
+from vpr_audit_ros.types import Candidate, Keyframe, KeyframeRef
+
+T = TypeVar("T", Inputs, TruthOptions)
+
+
+def run(arguments: Namespace, variants: list[Settings]) -> None:
+    if arguments.command == "eval":
+        evaluate(arguments, variants)
+    else:
+        {"demo": demo, "play": play, "pair": pair, "bench": bench}[arguments.command](arguments, variants[0])
+
+
+def pair(arguments: Namespace, settings: Settings) -> None:
+    keyframes = []
+    for index, path in enumerate(arguments.images):
+        picture = Picture.read(path)
+        try:
+            decode(picture)
+        except ImageError as error:
+            raise AuditError(f"{path}: {error}") from None
+        keyframes.append(Keyframe(KeyframeRef("pair", index, index), keyframe_picture(picture)))
+    auditor, candidate = Auditor(load_judge(settings), settings), Candidate("pair", keyframes[0], keyframes[1])
+    verdict = verdict_of(candidate, auditor.audit([candidate])[0].finish(), auditor.judge.name)
+    confidence = None if math.isnan(verdict.confidence) else verdict.confidence
+    outcome = verdict.outcome.name.lower()
+    _print_fields(
+        {"outcome": outcome, "confidence": confidence, "reasoning": verdict.reasoning, "judge": verdict.judge},
+        arguments.json,
+    )
+
+
+def bench(arguments: Namespace, settings: Settings) -> None:
+    from vpr_audit_ros.audit.judges.vlm.bench import run_bench
+
+    if settings.judge != "vlm":
+        raise AuditError("bench times the vlm judge only")
+    if arguments.random_weights and not arguments.json:
+        print("RANDOM WEIGHTS: these figures show speed, and nothing about accuracy.")
+    _print_fields(run_bench(settings, arguments.random_weights, arguments.repeats), arguments.json)
+
+
+def evaluate(arguments: Namespace, variants: list[Settings]) -> None:
+    dataset = _open_dataset(arguments, variants[0])
+    truth = dataset.truth or load_truth(
+        _options(TruthOptions, arguments), dataset.queries, dataset.references, dataset.bag
+    )
+    names = (
+        None
+        if arguments.baselines is None
+        else [name for name in arguments.baselines.lower().split(",") if name != "none"]
+    )
+    if unknown := set(names or ()) - set(baselines.NAMES):
+        raise AuditError(f"unknown baseline '{unknown.pop()}'; there are {', '.join(baselines.NAMES)}")
+    make_folder(arguments.out)
+    cache = Cache(arguments.cache or arguments.out / "cache")
+    scorers = baselines.Baselines(names if truth else [], arguments.superpoint_model, cache)
+    if not isinstance(dataset, RecordedCandidates):  # those carry their own depth
+        variants = [_fit_to_source(settings, dataset.source) for settings in variants]
+    elif dataset.source.odometry:
+        variants = [settings.changed(use_odom=True) for settings in variants]
+    results = Evaluation(dataset, truth, scorers, cache, arguments.paper_protocol).compare(variants, arguments.out)
+    _print_results(results, arguments.out)
+
+
+def play(arguments: Namespace, settings: Settings) -> None:
+    recording = Recording(open_source(arguments.source, _options(Inputs, arguments), settings))
+    truth = load_truth(_options(TruthOptions, arguments), recording.queries, recording.references, recording.bag)
+    if arguments.out:
+        make_folder(arguments.out)
+    run_log = _play_live(recording.source, settings, show_verdicts=True)
+    results, maps = conclude(run_log, truth, recording.queries, recording.source)
+    if arguments.out:
+        write_results(arguments.out, run_log, results, maps)
+    _print_results(results, arguments.out)
+    if run_log.interrupted:
+        raise KeyboardInterrupt
+
+
+def demo(arguments: Namespace, settings: Settings) -> None:
+    bag = arguments.out / "simulated_building"
+    make_folder(arguments.out)
+    shutil.rmtree(bag, ignore_errors=True)
+    drive.write_bag(bag, arguments.seed)
+    recording = Recording(open_source(bag, drive.INPUTS, settings))
+    truth = load_truth(drive.TRUTH, recording.queries, recording.references, recording.bag)
+    assert truth is not None
+    run_log = _play_live(recording.source, settings.changed(map_path=""), show_verdicts=False)
+    run_log.notes.append("The building is simulated: a robot drives round it twice, the second time in other light.")
+    results, maps = conclude(run_log, truth, recording.queries, recording.source)
+    results["look_alikes"] = drive.look_alike_counts(run_log, truth)
+    for kind, count in results["look_alikes"].items():
+        corridors = f"the two {kind.replace('_', ' ')} corridors"
+        run_log.notes.append(
+            f"Between {corridors}, retrieval proposed {count['proposed']} false closures "
+            f"and {count['forwarded']} got through."
+        )
+    write_results(arguments.out, run_log, results, maps)
+    _print_results(results, arguments.out)
+    if run_log.interrupted:
+        raise KeyboardInterrupt
+
+
+def _options(kind: type[T], arguments: Namespace) -> T:
+    return kind(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(kind)})
+
+
+def _open_dataset(arguments: Namespace, settings: Settings) -> Dataset:
+    folders = [arguments.queries, arguments.references]
+    if sum([bool(arguments.source), any(folders), bool(arguments.pairs)]) != 1 or any(folders) != all(folders):
+        raise AuditError("eval takes one input: a bag or folder, or --queries with --references, or --pairs")
+    if arguments.source:
+        return open_recording(arguments.source, _options(Inputs, arguments), settings)
+    if _options(Inputs, arguments) != Inputs():
+        raise AuditError("topics, depth and odometry belong to one bag or folder, not to --queries or --pairs")
+    return LabelledPairs(arguments.pairs, arguments.image_root) if arguments.pairs else TwoFolders(*folders)
+
+
+def _fit_to_source(settings: Settings, source: Source) -> Settings:
+    if settings.recognizer != "builtin":
+        raise AuditError(f"replaying images needs the builtin recognizer, not '{settings.recognizer}'")
+    if settings.use_depth and not source.has_depth:
+        raise AuditError("use_depth is set, so give --depth-topic or --depth-dir")
+    if settings.use_odom and not source.odometry:
+        raise AuditError("use_odom is set, so give --odom-topic or --odometry")
+    return settings.changed(use_depth=source.has_depth, use_odom=bool(source.odometry))
+
+
+def _play_live(source: Source, settings: Settings, show_verdicts: bool) -> RunLog:
+    try:
+        from vpr_audit_ros.nodes.replay.session import play_source
+    except ImportError as error:
+        raise AuditError(f"this command needs ROS 2 and the built package ({error}); use ./run, or eval") from None
+    return play_source(source, _fit_to_source(settings, source), show_verdicts)
+
+
+def _print_fields(fields: dict[str, Any], as_json: bool) -> None:
+    lines = (f"{name}: {f'{value:.4g}' if isinstance(value, float) else value}" for name, value in fields.items())
+    print(json.dumps(fields) if as_json else "\n".join(lines))
+
+
+def _print_results(results: dict[str, Any], out: Path | None) -> None:
+    summary = results["summary"]
+    print(f"Judge: {results['judge']}", *results["notes"], headline(summary), sep="\n")
+    if failed := {name: count for name in ("error", "timeout", "dropped") if (count := summary["outcomes"][name])}:
+        print(
+            "Blocked with no answer from the judge: " + ", ".join(f"{count} {name}" for name, count in failed.items())
+        )
+    for each in results.get("comparison", [results]):
+        names = [name for name in ("recall_at_1", "precision", "coverage", "far", "score") if name in each["summary"]]
+        figures = "  ".join(f"{name} {figure(each['summary'][name])}" for name in names)
+        print(f"{each['describer']}, {each['judge']}: forwarded {each['summary']['forwarded']}  {figures}")
+    if errors := summary.get("trajectory_error"):
+        print(
+            f"Trajectory error: {errors['odometry']:.2f} m from odometry alone, {errors['ungated']:.2f} m with every "
+            f"candidate, {errors['gated']:.2f} m with the gate, {errors['true_only']:.2f} m with the true ones alone."
+        )
+    if out:
+        print(f"Report: {out / 'report.html'}")

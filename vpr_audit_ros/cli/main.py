@@ -1,0 +1,137 @@
+"""The vpr-audit command line. Results go to standard output; logs and progress to standard error."""
+
+import argparse
+import itertools
+import logging
+import signal
+import sqlite3
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from vpr_audit_ros.errors import REFUSED, AuditError
+from vpr_audit_ros.settings import Settings, read_config
+
+_COMMON = ("judge", "model", "url", "describer")
+_LISTS = ("describer", "judge", "model")
+
+
+def _positive(text: str) -> float:
+    if not float(text) > 0:
+        raise argparse.ArgumentTypeError("must be above 0")
+    return float(text)
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, metavar="FILE", help="settings as YAML; options override it")
+    others = parser.add_argument_group("other settings")
+    for name, field in Settings.model_fields.items():
+        switch = (
+            {"nargs": "?", "const": "true", "metavar": "true|false"} if field.annotation is bool else {"metavar": "X"}
+        )
+        text = f"{field.description} (default: {field.default!r})"
+        (parser if name in _COMMON else others).add_argument(f"--{name.replace('_', '-')}", help=text, **switch)  # type: ignore[arg-type]
+
+
+def _add_inputs(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("input").add_argument
+    add("--topic", default="", help="a bag's camera, if it has several")
+    add("--depth-topic", default="", help="a bag's depth images: gives closures a pose")
+    add("--camera-info-topic", default="", help="a bag's CameraInfo, if it has several")
+    add("--odom-topic", default="", help="a bag's odometry: tests closures against it")
+    add("--depth-dir", default="", help="for an image folder: a 16-bit depth PNG for each image, in millimetres")
+    add("--intrinsics", default="", metavar="FILE", help="for --depth-dir: the 3x3 camera matrix")
+    add("--odometry", default="", metavar="FILE", help="for an image folder: a TUM or KITTI pose for each image")
+    add = parser.add_argument_group("ground truth").add_argument
+    add("--ground-truth", default="", metavar="FILE", help="a CSV of pairs or positions, or a TUM or KITTI trajectory")
+    add("--ground-truth-topic", default="", metavar="TOPIC", help="a bag's true poses, odometry or GPS fixes")
+    add("--radius", type=_positive, metavar="METRES", help="frames this close are one place")
+    add("--heading", type=_positive, metavar="DEGREES", help="and they must face the same way to within this")
+    add("--unjudged-radius", type=_positive, metavar="METRES", help="pairs between --radius and this are left unjudged")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("vpr-audit", description="Audit loop closures before they reach the pose graph.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, text: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+
+    demo = command("demo", "the live nodes on a simulated building, with the geometric judge unless another is named")
+    demo.add_argument("--out", type=Path, default=Path("out/demo"), metavar="DIR", help="default: out/demo")
+    demo.add_argument("--seed", type=int, default=0)
+
+    play = command("play", "the live nodes on a bag or an image folder")
+    play.add_argument("source", type=Path)
+    play.add_argument("--out", type=Path, metavar="DIR", help="write verdicts.csv, results.json and report.html here")
+    _add_inputs(play)
+
+    pair = command("pair", "one verdict on two images")
+    pair.add_argument("images", type=Path, nargs=2, metavar="IMAGE")
+    pair.add_argument("--json", action="store_true")
+
+    evaluate = command("eval", "offline evaluation; --describer, --judge and --model take comma-separated lists")
+    evaluate.add_argument("source", type=Path, nargs="?", help="a bag or an image folder")
+    evaluate.add_argument("--out", type=Path, required=True, metavar="DIR")
+    evaluate.add_argument("--queries", type=Path, metavar="DIR")
+    evaluate.add_argument("--references", type=Path, metavar="DIR")
+    evaluate.add_argument("--pairs", type=Path, metavar="FILE", help="lines of 'path0 path1 0|1'")
+    evaluate.add_argument("--image-root", type=Path, metavar="DIR", help="where the paths in --pairs start")
+    evaluate.add_argument(
+        "--paper-protocol", action="store_true", help="top-1, the judge alone, invalid replies accepted"
+    )
+    evaluate.add_argument(
+        "--baselines", metavar="LIST", help="of l2,pa,sue,sift,superpoint, or none; default: all at hand"
+    )
+    evaluate.add_argument("--superpoint-model", default="magic-leap-community/superpoint", metavar="NAME")
+    evaluate.add_argument("--cache", type=Path, metavar="DIR", help="default: the folder `cache` in --out")
+    _add_inputs(evaluate)
+
+    bench = command("bench", "audit latency beside the plain transformers recipe")
+    bench.add_argument("--random-weights", default="", metavar="CONFIG_DIR", help="time a model built from its config")
+    bench.add_argument("--repeats", type=int, default=2, choices=range(1, 101), metavar="N")
+    bench.add_argument("--json", action="store_true")
+
+    for each in commands.choices.values():
+        _add_settings(each)
+    return parser
+
+
+def _variants(arguments: argparse.Namespace) -> list[Settings]:
+    """One Settings, or for eval one for each combination in the lists."""
+    values = ({"judge": "geometric"} if arguments.command == "demo" else {}) | (
+        read_config(arguments.config) if arguments.config else {}
+    )
+    values |= {name: value for name in Settings.model_fields if (value := getattr(arguments, name)) is not None}
+    lists = {name: str(values[name]).split(",") for name in _LISTS if name in values and arguments.command == "eval"}
+    variants = [
+        Settings.parse(values | dict(zip(lists, chosen, strict=True))) for chosen in itertools.product(*lists.values())
+    ]
+    for settings in variants:
+        if settings.judge == "geometric" and arguments.model and all(each.judge == "geometric" for each in variants):
+            raise AuditError("--model names a VLM, and the judge is geometric; add --judge vlm")
+        if arguments.url and all(each.judge != "server" for each in variants):
+            raise AuditError(f"--url is for the server judge, and the judge is {settings.judge}; add --judge server")
+    return list(
+        dict.fromkeys(each.changed(model=variants[0].model) if each.judge == "geometric" else each for each in variants)
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("vpr_audit_ros").setLevel(logging.INFO)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        variants = _variants(arguments)
+        from vpr_audit_ros.cli import commands  # late, so that --help and a bad setting need not wait for torch
+
+        commands.run(arguments, variants)
+    except (AuditError, OSError, sqlite3.OperationalError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return REFUSED
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,1 @@
+"""Offline runs, ground truth, metrics and the report."""

@@ -1,0 +1,227 @@
+"""Each kind of offline input, as the candidates that it gives, a query at a time."""
+
+import itertools
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from vpr_audit_ros.cache import Cache
+from vpr_audit_ros.errors import AuditError, ImageError
+from vpr_audit_ros.evaluation.baselines import NEAREST
+from vpr_audit_ros.evaluation.run_log import RunLog
+from vpr_audit_ros.evaluation.truth import PairTruth, Truth
+from vpr_audit_ros.images import Picture, keyframe_picture
+from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
+from vpr_audit_ros.retrieval.retriever import Retriever
+from vpr_audit_ros.settings import Settings, read_text
+from vpr_audit_ros.sources.bag_source import BagSource, find_topic, odometry_in, topics_of
+from vpr_audit_ros.sources.bags import Bag, bag_files
+from vpr_audit_ros.sources.base import Inputs, Source
+from vpr_audit_ros.sources.folder_source import image_files
+from vpr_audit_ros.sources.from_ros import read_candidate, read_stamp
+from vpr_audit_ros.sources.opening import open_source
+from vpr_audit_ros.types import SECOND, Candidate, Features, Keyframe, KeyframeRef, OdometrySample
+
+CANDIDATE_TYPE = "vpr_audit_ros/msg/Candidate"
+_SEARCH_BLOCK = 512
+
+
+@dataclass
+class Step:
+    candidates: list[Candidate] = field(default_factory=list)
+    odometry: list[OdometrySample] = field(default_factory=list)
+    ranking: list[tuple[float, KeyframeRef]] = field(default_factory=list)
+    """The nearest references by descriptor alone, with their distances, for the baselines."""
+
+
+class Dataset:
+    source: Source
+    queries: list[str]
+    references: list[str]
+    bag: Bag | None = None
+    truth: Truth | None = None
+    """Labels that come with the input."""
+
+    def steps(self, run_log: RunLog, cache: Cache) -> Iterator[Step]:
+        """One for each of the source's frames."""
+        raise NotImplementedError
+
+
+def open_recording(path: Path, inputs: Inputs, settings: Settings) -> Dataset:
+    """A bag's recorded candidates are used if they are asked for, or if it has no images."""
+    if not path.exists() or not bag_files(path):
+        return Recording(open_source(path, inputs, settings))
+    bag = Bag(path)
+    recorded = topics_of(bag, [CANDIDATE_TYPE])
+    asked = settings.recognizer == "candidates" or f"/{inputs.topic.lstrip('/')}" in recorded
+    has_images = any(kind.endswith("Image") and not topic.endswith("audit_image") for topic, kind in bag.types.items())
+    if asked or (recorded and not has_images):
+        return RecordedCandidates(bag, inputs)
+    return Recording(BagSource(bag, inputs, settings))
+
+
+def _ranking(
+    retriever: Retriever, query: Keyframe, features: Features, nearest: np.ndarray, recent: int
+) -> list[tuple[float, KeyframeRef]]:
+    rows = nearest[retriever.keyframes_ago(query, nearest) > recent][:NEAREST]
+    descriptor = features.descriptor.astype(np.float32)
+    return [
+        (float(np.linalg.norm(retriever.store.descriptor(row) - descriptor)), retriever.store.ref(row)) for row in rows
+    ]
+
+
+class Recording(Dataset):
+    """One bag or folder, as a robot would see it: each frame against the earlier ones."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.queries = self.references = source.names()
+        self.bag = source.bag if isinstance(source, BagSource) else None
+
+    def steps(self, run_log: RunLog, cache: Cache) -> Iterator[Step]:
+        settings, runs = run_log.settings, (f"run{number}" for number in itertools.count(1))
+        selector = KeyframeSelector(settings.keyframe_interval, name_run=lambda: next(runs))
+        retriever = Retriever(settings, cache)
+        for odometry, name, frame in self.source.replay():
+            step = Step(odometry=odometry)
+            try:
+                if keyframe := selector.select(frame):
+                    features = retriever.describer.describe(keyframe.image)
+                    nearest = retriever.nearest([features.descriptor])[0]
+                    step.ranking = _ranking(retriever, keyframe, features, nearest, settings.recent_keyframes)
+                    step.candidates = retriever.process(keyframe, features, nearest)
+                    run_log.add_keyframe(keyframe.ref, name)
+            except ImageError as error:
+                self.source.skip(name, error)
+            yield step
+
+
+class TwoFolders(Dataset):
+    """Each query against all references, and against no other query."""
+
+    def __init__(self, queries: Path, references: Path) -> None:
+        self.queries, self.references = (list(map(str, image_files(folder))) for folder in (queries, references))
+        self.source = Source(queries, len(self.queries))
+
+    def steps(self, run_log: RunLog, cache: Cache) -> Iterator[Step]:
+        retriever, skipped = (
+            Retriever(run_log.settings, cache),
+            Source(Path(self.references[0]).parent, len(self.references)),
+        )
+        for index, name in enumerate(tqdm(self.references, "references", unit="image", leave=False)):
+            if described := self._describe(
+                retriever, KeyframeRef("reference", index, (index + 1) * SECOND), name, skipped
+            ):
+                retriever.add(*described)
+                run_log.names[described[0].ref] = name
+        skipped.require_a_usable_frame()
+        if skipped.unusable:
+            run_log.notes.append(
+                f"{skipped.unusable} references could not be used. The first is {skipped.first_problem}."
+            )
+        # Searching for many queries at once pays only in a large map.
+        size = min(_SEARCH_BLOCK, 1 + len(self.references) // 100)
+        for start in range(0, len(self.queries), size):
+            block = [
+                self._describe(retriever, KeyframeRef("query", index, (index + 1) * SECOND), name, self.source)
+                for index, name in enumerate(self.queries[start : start + size], start)
+            ]
+            usable = [described for described in block if described]
+            yield from (Step() for _ in range(len(block) - len(usable)))
+            found: Iterable[np.ndarray] = (
+                retriever.nearest([features.descriptor for _, features in usable]) if usable else []
+            )
+            for (query, features), nearest in zip(usable, found, strict=True):
+                run_log.add_keyframe(query.ref, self.queries[query.ref.id])
+                ranking = _ranking(retriever, query, features, nearest[:NEAREST], 0)
+                yield Step(retriever.propose(query, features, nearest), ranking=ranking)
+
+    @staticmethod
+    def _describe(
+        retriever: Retriever, ref: KeyframeRef, name: str, source: Source
+    ) -> tuple[Keyframe, Features] | None:
+        try:
+            keyframe = Keyframe(ref, keyframe_picture(Picture.read(Path(name))))
+            return keyframe, retriever.describer.describe(keyframe.image)
+        except ImageError as error:
+            source.skip(name, error)
+            return None
+
+
+class LabelledPairs(Dataset):
+    """Lines of `path0 path1 0|1`. Each is a query of its own."""
+
+    def __init__(self, file: Path, image_root: Path | None) -> None:
+        self.queries, self.references, true_pairs = [], [], []
+        for number, line in enumerate(read_text(file).replace("\\", "/").splitlines(), 1):
+            words = shlex.split(line, comments=True) if '"' in line or line.startswith("#") else line.split()
+            if words and (len(words) != 3 or words[2] not in ("0", "1")):
+                raise AuditError(
+                    f"{file}, line {number}: expected 'path0 path1 0|1', with quotes round a path that has spaces"
+                )
+            if words:
+                query, reference = (str((image_root or file.parent) / word) for word in words[:2])
+                self.queries.append(query)
+                self.references.append(reference)
+                true_pairs += [(query, reference)] if words[2] == "1" else []
+        if not self.queries:
+            raise AuditError(f"{file} lists no pairs")
+        if missing := next((name for name in self.queries + self.references if not Path(name).is_file()), None):
+            raise AuditError(f"{missing}, listed in {file}, does not exist; see --image-root")
+        self.source, self.truth = Source(file, len(self.queries)), PairTruth(true_pairs)
+
+    def steps(self, run_log: RunLog, cache: Cache) -> Iterator[Step]:
+        for index, names in enumerate(zip(self.queries, self.references, strict=True)):
+            refs = [KeyframeRef(role, index, (index + 1) * SECOND) for role in ("query", "reference")]
+            try:
+                query, reference = (
+                    Keyframe(ref, keyframe_picture(Picture.read(Path(name))))
+                    for ref, name in zip(refs, names, strict=True)
+                )
+            except ImageError as error:
+                self.source.skip(" and ".join(names), error)
+                yield Step()
+                continue
+            run_log.add_keyframe(query.ref, names[0])
+            run_log.names[reference.ref] = names[1]
+            yield Step([Candidate(str(index), query, reference)])
+
+
+class RecordedCandidates(Dataset):
+    """A bag of `candidates`, to audit again."""
+
+    def __init__(self, bag: Bag, inputs: Inputs) -> None:
+        topics = topics_of(bag, [CANDIDATE_TYPE])
+        self.bag = bag
+        self._topic = find_topic(
+            bag, inputs.topic or (topics[0] if len(topics) == 1 else "candidates"), [CANDIDATE_TYPE], "candidates"
+        )
+        self.source = Source(bag.path, bag.counts[self._topic], damage=bag.damage)
+        if inputs.odom_topic:
+            self.source.odometry = odometry_in(bag, inputs.odom_topic)
+        ends = (
+            end
+            for _, _, message in bag.messages([self._topic])
+            if message
+            for end in (message.reference, message.query)
+        )
+        self.queries = self.references = list(dict.fromkeys(str(read_stamp(end.header.stamp)) for end in ends))
+
+    def steps(self, run_log: RunLog, cache: Cache) -> Iterator[Step]:
+        assert self.bag is not None
+        odometry = self.source.odometry
+        for _, time, message in self.bag.messages([self._topic]):
+            if message is None:
+                self.source.skip(str(time), "the message is damaged")
+                continue
+            candidate = read_candidate(message)
+            for ref in (candidate.reference.ref, candidate.query.ref):
+                if ref not in run_log.names:
+                    run_log.add_keyframe(ref, str(ref.stamp))
+            yield Step([] if candidate.id in run_log.rows else [candidate], odometry)
+            odometry = []
+        run_log.keyframes.sort(key=lambda ref: ref.stamp)

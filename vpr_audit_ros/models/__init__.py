@@ -1,0 +1,1 @@
+"""Neural networks that several stages share."""

@@ -1,0 +1,1 @@
+"""Optimizers, and adapters to other SLAM systems."""

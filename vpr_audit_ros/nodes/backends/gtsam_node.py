@@ -1,0 +1,99 @@
+"""A small back end: odometry and loop closures in, the corrected path out."""
+
+import time
+
+from geometry_msgs.msg import Point, PoseStamped
+from nav_msgs.msg import Odometry, Path
+from std_msgs.msg import ColorRGBA
+from visualization_msgs.msg import Marker
+
+from vpr_audit_ros import msg
+from vpr_audit_ros.gate.odometry import Fix, OdometryLog
+from vpr_audit_ros.gate.pose_graph import PoseGraph
+from vpr_audit_ros.gate.uncertain import UncertainPose
+from vpr_audit_ros.nodes.base import CLOSURES, LATCHED, RELIABLE, AuditNode, spin
+from vpr_audit_ros.nodes.inputs import Input
+from vpr_audit_ros.nodes.to_ros import header, pose_message, read_closure, read_verdict
+from vpr_audit_ros.poses import angle_of, between, distance_of
+from vpr_audit_ros.sources.from_ros import read_odometry, read_stamp
+from vpr_audit_ros.types import Closure, KeyframeRef
+
+_ODOMETRY_PATIENCE = 5.0
+_PATH_DISTANCE, _PATH_ANGLE = 0.25, 0.2
+
+
+class GtsamNode(AuditNode):
+    def __init__(self) -> None:
+        super().__init__("gtsam_node")
+        self._odometry = OdometryLog(self.settings)
+        self._graph = PoseGraph(self._odometry)
+        self._waiting: list[tuple[Closure, float]] = []
+        self._loops: list[tuple[Fix, Fix]] = []
+        self._frame_id, self._changed = "", False
+        self._path = self.create_publisher(Path, "path", LATCHED)
+        self._markers = self.create_publisher(Marker, "closure_markers", LATCHED)
+        self._input = Input(self, "odom", (Odometry,), self._hear_odometry, 2000)
+        self.create_subscription(msg.LoopClosure, "loop_closures", self._hear_closure, CLOSURES)
+        # These tell which stretch of odometry a run is on, before any closure names it.
+        self.create_subscription(
+            msg.Verdict, "decisions", lambda m: self._odometry.locate_query(read_verdict(m).query), RELIABLE
+        )
+        self.create_subscription(msg.FrameReport, "frames", self._hear_frame, RELIABLE)
+        self.every(1.0, self._update)
+
+    def check(self) -> None:
+        if silence := self._input.silence():
+            self.report("odometry", silence)
+
+    def _hear_odometry(self, message: Odometry) -> None:
+        self._frame_id = self._frame_id or message.header.frame_id
+        self._odometry.add(read_odometry(message))
+        if (fix := self._odometry.latest) is not None:
+            step = between(self._graph.nodes[-1].pose, fix.pose) if self._graph.nodes else None
+            if step is None or distance_of(step) > _PATH_DISTANCE or angle_of(step) > _PATH_ANGLE:
+                self._graph.reach(fix)
+                self._changed = True
+
+    def _hear_frame(self, report: msg.FrameReport) -> None:
+        if report.run:
+            self._odometry.locate_query(KeyframeRef(report.run, report.keyframe_id, read_stamp(report.stamp)))
+
+    def _hear_closure(self, message: msg.LoopClosure) -> None:
+        self._waiting.append((read_closure(message), time.monotonic()))
+
+    def _update(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for closure, since in waiting:
+            query, reference = self._odometry.locate_query(closure.query), self._odometry.locate(closure.reference)
+            if query and reference:
+                self._graph.add_closure(
+                    reference, query, UncertainPose.of_closure(closure.pose, self.settings.place_sigma)
+                )
+                self._loops.append((reference, query))
+                self.counts["closures"] += 1
+                self._changed = True
+            elif time.monotonic() - since < _ODOMETRY_PATIENCE:
+                self._waiting.append((closure, since))
+            else:
+                self.counts["closures left out"] += 1
+                self.report(
+                    "closure", f"{closure.candidate_id} is left out: this node heard no odometry at one of its ends"
+                )
+        if self._changed:
+            self._changed = False
+            self._graph.settle()
+            self._publish()
+
+    def _publish(self) -> None:
+        nodes = zip(self._graph.nodes, self._graph.current(), strict=True)
+        poses = [PoseStamped(header=header(fix.stamp, self._frame_id), pose=pose_message(pose)) for fix, pose in nodes]
+        self._path.publish(Path(header=poses[-1].header, poses=poses))
+        marker = Marker(header=poses[-1].header, ns="closures", type=Marker.LINE_LIST, color=ColorRGBA(g=0.8, a=1.0))
+        marker.scale.x = 0.05
+        ends = (self._graph.position(end) for loop in self._loops for end in loop)
+        marker.points = [Point(x=float(x), y=float(y), z=float(z)) for x, y, z in ends]
+        self._markers.publish(marker)
+
+
+def main() -> int:
+    spin(GtsamNode)

@@ -1,0 +1,62 @@
+"""Puts the audit between Swarm-SLAM's front end and its optimizer. Accepted messages pass on unchanged."""
+
+import dataclasses
+from typing import Any
+
+from cachetools import FIFOCache
+
+from vpr_audit_ros import msg
+from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.images import RawImage
+from vpr_audit_ros.nodes.backends.keyframe_pairs import KeyframePairs
+from vpr_audit_ros.nodes.base import CLOSURES, RELIABLE, AuditNode, spin
+from vpr_audit_ros.sources.from_ros import read_image
+from vpr_audit_ros.types import Frame
+
+
+class SwarmSlamNode(AuditNode):
+    def __init__(self) -> None:
+        super().__init__("swarm_slam_node")
+        try:
+            from cslam_common_interfaces.msg import IntraRobotLoopClosure, KeyframeRGB
+        except ImportError:
+            raise AuditError(
+                "backend swarm_slam needs cslam_common_interfaces; source Swarm-SLAM's workspace"
+            ) from None
+        if self.settings.use_depth or self.settings.use_odom:
+            raise AuditError(
+                "Swarm-SLAM's keyframes have no depth and no reliable stamps; leave depth_topic and odom_topic out"
+            )
+        self._pairs = KeyframePairs(self)
+        self._claims: FIFOCache[str, Any] = FIFOCache(10_000)
+        self._audited = self.create_publisher(IntraRobotLoopClosure, "cslam/intra_robot_loop_closure", RELIABLE)
+        self.create_subscription(KeyframeRGB, "cslam/keyframe_data", self._hear_keyframe, RELIABLE)
+        self.create_subscription(IntraRobotLoopClosure, "cslam/unaudited_loop_closure", self._hear_claim, RELIABLE)
+        self.create_subscription(msg.LoopClosure, "loop_closures", self._hear_closure, CLOSURES)
+
+    def check(self) -> None:
+        if self.count_publishers(self._audited.topic_name) > 1:
+            self.report(
+                "bypass", f"another node publishes {self._audited.topic_name}, past the audit; remap the front end"
+            )
+
+    def _hear_keyframe(self, message: Any) -> None:
+        image = read_image(message.image)
+        if isinstance(image, RawImage) and image.encoding == "rgb8" and image.width:
+            # Its front end labels OpenCV's grey and BGR images alike as rgb8.
+            image = dataclasses.replace(image, encoding="mono8" if image.step // image.width == 1 else "bgr8")
+        self._pairs.add_keyframe(message.id, Frame(self.get_clock().now().nanoseconds, image))
+
+    def _hear_claim(self, message: Any) -> None:
+        if message.success:
+            earlier, later = sorted((message.keyframe0_id, message.keyframe1_id))
+            self._claims[self._pairs.propose(later, earlier)] = message
+
+    def _hear_closure(self, closure: msg.LoopClosure) -> None:
+        if (claim := self._claims.pop(closure.candidate_id, None)) is not None:
+            self._audited.publish(claim)
+            self.counts["passed on"] += 1
+
+
+def main() -> int:
+    spin(SwarmSlamNode)

@@ -1,0 +1,1 @@
+"""Playing a recording to the live nodes."""

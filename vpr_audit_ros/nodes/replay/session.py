@@ -1,0 +1,119 @@
+"""`play` and `demo`: the three nodes as processes, a player, and a record of what they publish."""
+
+import logging
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.parameter import Parameter
+from rclpy.signals import SignalHandlerOptions
+from tqdm import tqdm
+
+from vpr_audit_ros import msg
+from vpr_audit_ros.audit.judges.base import judge_name
+from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.evaluation.run_log import RunLog
+from vpr_audit_ros.nodes.base import EVENTS, RELIABLE, AuditNode
+from vpr_audit_ros.nodes.replay.player import Player
+from vpr_audit_ros.nodes.replay.processes import NodeProcesses, isolate_ros
+from vpr_audit_ros.nodes.to_ros import read_verdict
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.sources.base import Source
+from vpr_audit_ros.sources.from_ros import read_candidate, read_stamp
+from vpr_audit_ros.types import GateEvent, GateState, KeyframeRef, Outcome, Verdict
+
+log = logging.getLogger(__name__)
+
+
+class _Recorder:
+    """Topics arrive in no fixed order, so a message waits until its candidate and its frame's name are known."""
+
+    def __init__(self, node: AuditNode, run_log: RunLog, show_verdicts: bool) -> None:
+        self._run_log, self._show_verdicts = run_log, show_verdicts
+        self._waiting: list[tuple[str, Callable[[], None]]] = []
+        node.create_subscription(
+            msg.Candidate, "candidates", lambda message: run_log.add_candidate(read_candidate(message)), RELIABLE
+        )
+        node.create_subscription(msg.Verdict, "verdicts", self._hear_verdict, RELIABLE)
+        node.create_subscription(msg.GateEvent, "gate_events", self._hear_event, EVENTS)
+
+    def catch_up(self) -> bool:
+        """Whether nothing is left waiting."""
+        waiting, self._waiting, run_log = self._waiting, [], self._run_log
+        for name, apply in waiting:
+            if name in run_log.rows and run_log.rows[name].query in run_log.names:
+                apply()
+            else:
+                self._waiting.append((name, apply))
+        return not self._waiting
+
+    def _hear_verdict(self, message: msg.Verdict) -> None:
+        self._waiting.append((message.candidate_id, partial(self._add_verdict, read_verdict(message))))
+
+    def _hear_event(self, message: msg.GateEvent) -> None:
+        event = GateEvent(message.candidate_id, GateState(message.state), message.reason)
+        self._waiting.append((event.candidate_id, partial(self._add_event, event)))
+
+    def _add_verdict(self, verdict: Verdict) -> None:
+        self._run_log.add_verdict(verdict)
+        self._show(verdict.candidate_id, verdict.outcome.name, verdict.reasoning)
+
+    def _add_event(self, event: GateEvent) -> None:
+        self._run_log.add_event(event)
+        if event.state != GateState.BLOCKED or not event.reason.endswith(tuple(Outcome.__members__)):
+            self._show(event.candidate_id, f"gate {event.state.name}", event.reason)
+
+    def _show(self, candidate_id: str, what: str, why: str) -> None:
+        if self._show_verdicts:
+            row, name = self._run_log.rows[candidate_id], self._run_log.name
+            query, reference = (name(end).rpartition("/")[2] for end in (row.query, row.reference))
+            tqdm.write(f"{query} -> {reference}  {what}: {why}", sys.stdout)
+            sys.stdout.flush()
+
+
+def play_source(source: Source, settings: Settings, show_verdicts: bool) -> RunLog:
+    # The player waits for the judge, so no deadline or queue limit should ever cost a candidate.
+    settings = settings.changed(deadline=3600, queue_size=max(settings.queue_size, settings.max_candidates))
+    parameters: dict[str, Any] = settings.model_dump(exclude_defaults=True)
+    run_log = RunLog(settings, str(source.path), source.length)
+    run_log.judge = judge_name(settings)
+    isolate_ros()
+    with NodeProcesses(parameters) as processes:
+        log.info("starting the nodes, with the judge %s", run_log.judge)
+        for name in ("retrieval_node", "auditor_node", "gate_node"):
+            processes.start(name)
+        rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
+        overrides = [Parameter(name, value=value) for name, value in parameters.items()]
+        node = AuditNode("player_node", namespace=processes.namespace, parameter_overrides=overrides)
+        try:
+            _replay(node, processes, source, run_log, show_verdicts)
+        except KeyboardInterrupt:
+            run_log.interrupted = True
+        finally:
+            node.destroy_node()
+            rclpy.shutdown()
+    source.require_a_usable_frame()
+    return run_log
+
+
+def _replay(node: AuditNode, processes: NodeProcesses, source: Source, run_log: RunLog, show_verdicts: bool) -> None:
+    executor, recorder = SingleThreadedExecutor(), _Recorder(node, run_log, show_verdicts)
+    executor.add_node(node)
+
+    def pause() -> None:
+        executor.spin_once(0.05)
+        recorder.catch_up()
+        processes.require_alive()
+        state, message = player.statuses.get("auditor_node", ("", ""))
+        if state == "judge unavailable":
+            raise AuditError(message)
+
+    player = Player(node, source, pause)
+    for name, report in tqdm(player.play(), "playing", source.length, unit="frame", leave=False):
+        if report.run:
+            run_log.add_keyframe(KeyframeRef(report.run, report.keyframe_id, read_stamp(report.stamp)), name)
+    player.wait(lambda: False, 0.3)  # the recorder's copies of the last messages may lag the player's
+    player.wait(recorder.catch_up, 10)

@@ -1,1 +1,0 @@
-"""Bags, data sets, baselines, metrics and the report. Needs no ROS."""

@@ -1,0 +1,1 @@
+"""Recordings and files, read with no ROS."""

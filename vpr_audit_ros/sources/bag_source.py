@@ -1,0 +1,136 @@
+"""A bag's input topics as a recording. Recorded decisions and closures are never read."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.poses import StaticFrames
+from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.sources.bags import Bag
+from vpr_audit_ros.sources.base import Inputs, Source
+from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_odometry, read_pose, read_stamp
+from vpr_audit_ros.types import Camera, Frame, OdometrySample
+
+IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+
+
+def topics_of(bag: Bag, types: Collection[str]) -> list[str]:
+    return sorted(topic for topic, kind in bag.types.items() if kind in types and bag.counts.get(topic))
+
+
+def find_topic(bag: Bag, name: str, types: Collection[str], what: str) -> str:
+    choices = topics_of(bag, types)
+    for topic in choices:
+        if topic.lstrip("/") == name.lstrip("/"):
+            return topic
+    raise AuditError(f"{bag.path} has no {what} on '{name}'. {_contents(bag)}")
+
+
+def first_message(bag: Bag, topic: str) -> Any:
+    message = next((message for _, _, message in bag.messages([topic]) if message is not None), None)
+    if message is None:
+        raise AuditError(f"no message on {topic} in {bag.path} can be read. {'; '.join(bag.damage)}")
+    return message
+
+
+def odometry_in(bag: Bag, name: str) -> list[OdometrySample]:
+    topic = find_topic(bag, name, ["nav_msgs/msg/Odometry"], "odometry")
+    return [read_odometry(message) for _, _, message in bag.messages([topic]) if message is not None]
+
+
+def stamp_of(message: Any, recorded: int) -> int:
+    """Never zero, which the nodes would replace with their own clock's time."""
+    return read_stamp(message.header.stamp) or recorded or 1
+
+
+def _contents(bag: Bag) -> str:
+    listing = ", ".join(f"{topic} ({bag.types[topic]}, {bag.counts.get(topic, 0)})" for topic in sorted(bag.types))
+    summary = f"Its topics, with types and counts: {listing}." if any(bag.counts.values()) else "It holds no messages."
+    return " ".join([summary, *(f"Note that {damage}." for damage in bag.damage)])
+
+
+def _is_depth(bag: Bag, topic: str) -> bool:
+    message = first_message(bag, topic)
+    kind = (message.format if hasattr(message, "format") else message.encoding).lower()
+    return "depth" in kind or kind == "32fc1" or "depth" in topic.lower()
+
+
+def _choose_camera(bag: Bag, inputs: Inputs) -> str:
+    if inputs.topic:
+        return find_topic(bag, inputs.topic, IMAGE_TYPES, "images")
+    cameras = [topic for topic in topics_of(bag, IMAGE_TYPES) if not _is_depth(bag, topic)]
+    cameras = [topic for topic in cameras if not topic.endswith("audit_image")]
+    cameras = [topic for topic in cameras if topic.removesuffix("/compressed") not in set(cameras) - {topic}]
+    if not cameras:
+        raise AuditError(f"{bag.path} has no camera images. {_contents(bag)}")
+    if len(cameras) > 1:
+        raise AuditError(
+            f"{bag.path} has several cameras; choose one with --topic (image_topic in launch): {', '.join(cameras)}"
+        )
+    return cameras[0]
+
+
+class BagSource(Source):
+    def __init__(self, bag: Bag, inputs: Inputs, settings: Settings) -> None:
+        if inputs.depth_dir or inputs.odometry:
+            raise AuditError(
+                "--depth-dir and --odometry are for image folders; a bag takes --depth-topic and --odom-topic"
+            )
+        self.bag, self._topic = bag, _choose_camera(bag, inputs)
+        super().__init__(Path(bag.path), bag.counts[self._topic], has_depth=bool(inputs.depth_topic), damage=bag.damage)
+        self._depth_topic = inputs.depth_topic and find_topic(bag, inputs.depth_topic, IMAGE_TYPES, "depth images")
+        self._camera = None
+        if inputs.odom_topic:
+            self.odometry = odometry_in(bag, inputs.odom_topic)
+        if self.has_depth:
+            self._camera = self._read_camera(inputs.camera_info_topic)
+            self.mounting = settings.base_T_camera()
+            if self.mounting is None:
+                self._read_mounting(settings.base_frame)
+
+    def names(self) -> list[str]:
+        messages = self.bag.messages([self._topic])
+        return [str(stamp_of(message, time)) for _, time, message in messages if message is not None]
+
+    def frames(self) -> Iterator[tuple[str, Frame]]:
+        pairing, count = DepthPairing(self.has_depth), 0
+        for topic, time, message in self.bag.messages([self._topic, self._depth_topic]):
+            count += topic == self._topic
+            if message is None:
+                if topic == self._topic:
+                    self.skip(str(time), "the message is damaged")
+                continue
+            stamp = stamp_of(message, time)
+            if topic == self._topic:
+                pairing.add_frame(
+                    Frame(stamp, read_image(message), message.header.frame_id, None, self._camera, self.mounting)
+                )
+            else:
+                pairing.add_depth(stamp, read_image(message))
+            yield from ((str(frame.stamp), frame) for frame in pairing.take())
+        yield from ((str(frame.stamp), frame) for frame in pairing.take(everything=True))
+        if count < self.length:
+            self.damage.append(f"{self._topic} declares {self.length} images, and {count} could be read")
+            self.length = count
+
+    def _read_camera(self, name: str) -> Camera:
+        kind = ["sensor_msgs/msg/CameraInfo"]
+        choices = topics_of(self.bag, kind)
+        beside = self._topic.removesuffix("/compressed").rpartition("/")[0] + "/camera_info"
+        name = name or (choices[0] if len(choices) == 1 else beside)
+        return read_camera(first_message(self.bag, find_topic(self.bag, name, kind, "CameraInfo")))
+
+    def _read_mounting(self, base_frame: str) -> None:
+        tree = StaticFrames()
+        for _, _, message in self.bag.messages([topic for topic in self.bag.types if topic.endswith("tf_static")]):
+            for link in message.transforms if message else []:
+                tree.add(link.header.frame_id, link.child_frame_id, read_pose(link.transform))
+        camera_frame = first_message(self.bag, self._topic).header.frame_id
+        self.mounting = tree.lookup(base_frame, camera_frame)
+        if self.mounting is None:
+            raise AuditError(
+                f"the bag's /tf_static does not link '{base_frame}' to '{camera_frame}'; "
+                "set base_frame or camera_mounting"
+            )

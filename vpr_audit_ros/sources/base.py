@@ -1,0 +1,70 @@
+"""A recording, whether a bag or a folder, as the frames and odometry that a robot would have seen."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from vpr_audit_ros.errors import AuditError, ImageError
+from vpr_audit_ros.types import TIME_JUMP, Frame, OdometrySample
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Where, beside the images, a source's other streams are."""
+
+    topic: str = ""
+    depth_topic: str = ""
+    camera_info_topic: str = ""
+    odom_topic: str = ""
+    depth_dir: str = ""
+    intrinsics: str = ""
+    odometry: str = ""
+
+
+@dataclass
+class Source:
+    path: Path
+    length: int = 0
+    odometry: list[OdometrySample] = field(default_factory=list)
+    has_depth: bool = False
+    mounting: np.ndarray | None = None
+    damage: list[str] = field(default_factory=list)
+    unusable: int = 0
+    first_problem: str = ""
+
+    def names(self) -> list[str]:
+        """What the results call each frame: a file's path, or a stamp."""
+        raise NotImplementedError
+
+    def frames(self) -> Iterator[tuple[str, Frame]]:
+        raise NotImplementedError
+
+    def skip(self, name: str, problem: ImageError | str) -> None:
+        self.unusable += 1
+        self.first_problem = self.first_problem or f"{name}: {problem}"
+        log.warning("skipping %s: %s", name, problem)
+
+    def require_a_usable_frame(self) -> None:
+        if self.unusable >= self.length:
+            raise AuditError(f"no image in {self.path} can be used. {self.first_problem}")
+
+    def replay(self) -> Iterator[tuple[list[OdometrySample], str, Frame]]:
+        """Each frame, after the odometry up to the first sample at or past its stamp."""
+        samples, sent, last_stamp = self.odometry, 0, None
+
+        def runs_back(index: int) -> bool:
+            return index > 0 and samples[index].stamp < samples[index - 1].stamp - TIME_JUMP
+
+        for name, frame in self.frames():
+            end = sent
+            if last_stamp is not None and frame.stamp < last_stamp - TIME_JUMP:
+                end = next((index + 1 for index in range(sent, len(samples)) if runs_back(index)), sent)
+            while end < len(samples) and not runs_back(end) and (end == 0 or samples[end - 1].stamp < frame.stamp):
+                end += 1
+            yield samples[sent:end], name, frame
+            sent, last_stamp = end, frame.stamp

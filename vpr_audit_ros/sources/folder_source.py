@@ -1,0 +1,76 @@
+"""An image folder as a recording."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from natsort import natsorted, ns
+
+from vpr_audit_ros.errors import AuditError, ImageError
+from vpr_audit_ros.images import Picture, decode
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.sources.base import Inputs, Source
+from vpr_audit_ros.sources.tables import read_numbers
+from vpr_audit_ros.sources.trajectory_files import read_trajectory
+from vpr_audit_ros.types import SECOND, Camera, Frame, OdometrySample
+
+_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+
+
+def image_files(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise AuditError(f"{folder} is not a folder")
+    files = [file for file in folder.iterdir() if file.suffix.lower() in _SUFFIXES and not file.name.startswith(".")]
+    if not files:
+        inside = ", ".join(sorted(child.name for child in folder.iterdir() if child.is_dir())[:10])
+        raise AuditError(f"{folder} holds no images and is no bag" + (f"; its folders are {inside}" if inside else ""))
+    return natsorted(files, key=lambda file: file.name, alg=ns.IGNORECASE)
+
+
+class FolderSource(Source):
+    """Frames are one second apart, or at the stamps of the odometry file, which has a line for each."""
+
+    def __init__(self, folder: Path, inputs: Inputs, settings: Settings) -> None:
+        if inputs.topic or inputs.depth_topic or inputs.odom_topic:
+            raise AuditError(f"{folder} is an image folder, which has no topics; see --depth-dir and --odometry")
+        self.files = image_files(folder)
+        super().__init__(folder, len(self.files), has_depth=bool(inputs.depth_dir))
+        self.mounting = settings.base_T_camera() if settings.camera_mounting else np.eye(4)
+        self.stamps = [(index + 1) * SECOND for index in range(self.length)]
+        if inputs.odometry:
+            stamps, poses = read_trajectory(Path(inputs.odometry))
+            self._require_one_each(len(poses), f"poses in {inputs.odometry}")
+            self.stamps = stamps or self.stamps
+            self.odometry = [OdometrySample(stamp, pose) for stamp, pose in zip(self.stamps, poses, strict=True)]
+        self._depths: list[Path] = []
+        self._camera = None
+        if inputs.depth_dir:
+            self._depths = image_files(Path(inputs.depth_dir))
+            self._require_one_each(len(self._depths), f"depth images in {inputs.depth_dir}")
+            matrix = (
+                [number for row in read_numbers(Path(inputs.intrinsics)) for number in row] if inputs.intrinsics else []
+            )
+            if len(matrix) != 9:
+                raise AuditError("--depth-dir needs --intrinsics, a text file with the 3x3 camera matrix")
+            try:
+                height, width = decode(Picture.read(self.files[0])).shape[:2]
+            except ImageError as error:
+                raise AuditError(f"{self.files[0]}: {error}") from None
+            self._camera = Camera(width, height, tuple(map(float, matrix)))
+
+    def names(self) -> list[str]:
+        return list(map(str, self.files))
+
+    def frames(self) -> Iterator[tuple[str, Frame]]:
+        for index, file in enumerate(self.files):
+            try:
+                depth = Picture.read(self._depths[index]) if self._depths else None
+                frame = Frame(self.stamps[index], Picture.read(file), "camera", depth, self._camera, self.mounting)
+            except ImageError as error:
+                self.skip(str(file), error)
+            else:
+                yield str(file), frame
+
+    def _require_one_each(self, count: int, what: str) -> None:
+        if count != self.length:
+            raise AuditError(f"there are {count} {what} and {self.length} images in {self.path}; each image needs one")

@@ -1,0 +1,64 @@
+"""Values from ROS messages. Only field names are used, so rclpy's and rosbags' messages both work."""
+
+from typing import Any
+
+import numpy as np
+
+from vpr_audit_ros.images import Picture, RawImage
+from vpr_audit_ros.poses import pose_from_numbers
+from vpr_audit_ros.types import SECOND, Camera, Candidate, Evidence, Keyframe, KeyframeRef, OdometrySample
+
+
+def read_stamp(time: Any) -> int:
+    return int(time.sec) * SECOND + int(time.nanosec)
+
+
+def read_image(message: Any) -> RawImage | Picture:
+    """From an Image or a CompressedImage."""
+    data = bytes(message.data)
+    if hasattr(message, "format"):
+        return Picture(data, message.format)
+    return RawImage(message.encoding, message.width, message.height, message.step, data, bool(message.is_bigendian))
+
+
+def read_camera(info: Any) -> Camera:
+    matrix, distortion = (info.k, info.d) if hasattr(info, "k") else (info.K, info.D)  # ROS 1 uses capitals
+    return Camera(
+        info.width, info.height, tuple(map(float, matrix)), tuple(map(float, distortion)), info.distortion_model
+    )
+
+
+def read_pose(message: Any) -> np.ndarray:
+    """From a Pose or a Transform."""
+    is_pose = hasattr(message, "position")
+    t, q = (message.position, message.orientation) if is_pose else (message.translation, message.rotation)
+    return pose_from_numbers([t.x, t.y, t.z, q.x, q.y, q.z, q.w])
+
+
+def read_odometry(message: Any) -> OdometrySample:
+    # Only x, y and yaw: wheeled robots fill the other axes with huge placeholders.
+    x, y, yaw = (float(message.pose.covariance[i]) for i in (0, 7, 35))
+    stamp = read_stamp(message.header.stamp)
+    return OdometrySample(stamp, read_pose(message.pose.pose), max(x, y), yaw, message.header.frame_id)
+
+
+def read_keyframe(message: Any) -> Keyframe:
+    return Keyframe(
+        KeyframeRef(message.run, int(message.id), read_stamp(message.header.stamp)),
+        Picture(bytes(message.image.data), message.image.format),
+        message.header.frame_id,
+        next((Picture(bytes(depth.data), depth.format) for depth in message.depth), None),
+        next(map(read_camera, message.camera_info), None),
+        next(map(read_pose, message.camera_in_base), None),
+    )
+
+
+def read_candidate(message: Any) -> Candidate:
+    evidence = (
+        Evidence(e.images_digest, e.coherent, e.unique, e.rivals, e.chance, e.distinct, bool(e.expected))
+        for e in message.evidence
+    )
+    query, reference = read_keyframe(message.query), read_keyframe(message.reference)
+    return Candidate(
+        message.id, query, reference, message.score, message.rank, bool(message.on_route), next(evidence, None)
+    )

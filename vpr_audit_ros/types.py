@@ -1,0 +1,144 @@
+"""The plain values that pass between the stages. Stamps are nanoseconds; `a_T_b` is b's 4x4 pose in frame a."""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from vpr_audit_ros.images import Picture, RawImage
+
+SECOND = 10**9
+TIME_JUMP = SECOND // 2
+"""A stamp further back than this is a jump in time; one within it is a late message. All streams must agree on it."""
+
+
+class Outcome(IntEnum):
+    ERROR = 0
+    ACCEPT = 1
+    REJECT = 2
+    TIMEOUT = 3
+    DROPPED = 4
+    SKIPPED = 5
+
+
+class GateState(IntEnum):
+    BLOCKED = 0
+    FORWARDED = 1
+    HELD = 2
+    EXPIRED = 3
+    NO_VERDICT = 4
+
+
+@dataclass(frozen=True)
+class Camera:
+    width: int
+    height: int
+    matrix: tuple[float, ...]
+    distortion: tuple[float, ...] = ()
+    distortion_model: str = "plumb_bob"
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A camera's output, not yet decoded."""
+
+    stamp: int
+    image: RawImage | Picture
+    frame_id: str = ""
+    depth: RawImage | Picture | None = None
+    camera: Camera | None = None
+    base_T_camera: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class KeyframeRef:
+    run: str
+    id: int
+    stamp: int
+
+
+@dataclass(frozen=True, eq=False)
+class Keyframe:
+    ref: KeyframeRef
+    image: Picture
+    frame_id: str = ""
+    depth: Picture | None = None
+    camera: Camera | None = None
+    base_T_camera: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    descriptor: np.ndarray
+    patches: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """See msg/Evidence.msg."""
+
+    images_digest: str
+    coherent: int
+    unique: int
+    rivals: int
+    chance: float
+    distinct: float = 0.0
+    expected: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    id: str
+    query: Keyframe
+    reference: Keyframe
+    score: float = 0.0
+    rank: int = 1
+    on_route: bool = False
+    evidence: Evidence | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    candidate_id: str
+    query: KeyframeRef
+    reference: KeyframeRef
+    outcome: Outcome
+    confidence: float = math.nan
+    reasoning: str = ""
+    judge: str = ""
+    latency: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class RelativePose:
+    reference_T_query: np.ndarray
+    covariance: np.ndarray
+    """6x6, translation first, along the query's axes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    candidate_id: str
+    query: KeyframeRef
+    reference: KeyframeRef
+    confidence: float = math.nan
+    pose: RelativePose | None = None
+
+
+@dataclass(frozen=True)
+class GateEvent:
+    candidate_id: str
+    state: GateState
+    reason: str
+    closure: Closure | None = None
+    """Set when the state is FORWARDED."""
+
+
+@dataclass(frozen=True, eq=False)
+class OdometrySample:
+    stamp: int
+    odom_T_base: np.ndarray
+    translation_variance: float = 0.0
+    rotation_variance: float = 0.0
+    frame_id: str = ""
