@@ -1,13 +1,9 @@
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from vpr_audit_ros.nodes.replay.processes import isolate_ros
-
-isolate_ros()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -50,22 +46,3 @@ def loop_folder(tmp_path_factory):
     rows = [f"images/{12 + i}.jpg,images/{j}.jpg\n" for i in range(12) for j in range(12) if abs(i - j) <= 1]
     (folder.parent / "truth.csv").write_text("query,reference\n" + "".join(rows))
     return folder
-
-
-@pytest.fixture(scope="session")
-def ros():
-    import rclpy
-
-    rclpy.init(args=[])
-    yield
-    rclpy.shutdown()
-
-
-@pytest.fixture(scope="session")
-def interfaces(tmp_path_factory):
-    """A command prefix that runs a program with the test-only interface packages."""
-    base = tmp_path_factory.mktemp("interfaces")
-    folders = ["--build-base", base / "build", "--install-base", base / "install", "--merge-install"]
-    command = ["colcon", "--log-base", base / "log", "build", "--base-paths", Path(__file__).parent / "interfaces"]
-    subprocess.run([*command, *folders, "--cmake-args", "-DBUILD_TESTING=OFF"], check=True, capture_output=True)
-    return ["bash", "-c", f'source {base}/install/local_setup.bash && exec "$@"', "-"]

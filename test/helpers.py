@@ -12,6 +12,9 @@ from vpr_audit_ros.demo.building import FOCAL, HEIGHT, WIDTH, Building
 from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.images import decode, encode_depth, encode_jpeg
 from vpr_audit_ros.poses import pose_from_numbers
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.sources.base import Inputs
+from vpr_audit_ros.sources.opening import open_source
 from vpr_audit_ros.types import SECOND, Camera, Candidate, Keyframe, KeyframeRef, Outcome
 
 STREET, ROOM, MOUNTAINS = (scenes.photograph(draw(), seed=5) for draw in (scenes.street, scenes.room, scenes.mountains))
@@ -77,3 +80,8 @@ def options(settings):
 def read_out(folder):
     with (folder / "verdicts.csv").open(newline="") as file:
         return json.loads((folder / "results.json").read_text()), list(csv.DictReader(file))
+
+
+def images_in(path, **inputs):
+    source = open_source(path, Inputs(**inputs), Settings())
+    return [frame.image for _, frame in source.frames()], source.damage

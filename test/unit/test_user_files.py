@@ -8,7 +8,7 @@ from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation.truth_files import TruthOptions, load_truth
 from vpr_audit_ros.settings import Settings, read_config
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def truth_of(folder, text, **options):

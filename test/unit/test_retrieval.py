@@ -1,9 +1,5 @@
 import dataclasses
-import shutil
 import sqlite3
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,18 +7,14 @@ import torch
 from helpers import MOUNTAINS, ROOM, STREET, drive, ref, rgbd_keyframe
 
 from vpr_audit_ros.errors import AuditError, ImageError
-from vpr_audit_ros.gate.odometry import OdometryLog
-from vpr_audit_ros.images import Picture, decode, encode_jpeg
+from vpr_audit_ros.images import Picture, encode_jpeg
 from vpr_audit_ros.models.cpu_kernels import as_convolution
-from vpr_audit_ros.retrieval import backbones
 from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
 from vpr_audit_ros.retrieval.index import DescriptorIndex
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
-from vpr_audit_ros.retrieval.retriever import Retriever
 from vpr_audit_ros.retrieval.route import Route
 from vpr_audit_ros.retrieval.store import KeyframeStore
-from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import SECOND, Frame, Keyframe, KeyframeRef
+from vpr_audit_ros.types import SECOND, Frame
 
 
 def test_a_looped_bag_starts_a_new_run():
@@ -101,26 +93,6 @@ def test_shuffled_queries_are_not_taken_for_a_route():
     )
 
 
-def test_a_map_survives_a_kill_and_closures_reach_into_it(tmp_path, loop_folder):
-    script = f"""
-import os, pathlib
-from vpr_audit_ros.retrieval.retriever import *
-from vpr_audit_ros.types import *
-retriever = Retriever(Settings(map_path={str(tmp_path)!r}))
-for n in range(12):
-    image = Picture.read(pathlib.Path({str(loop_folder)!r}, f"{{n}}.jpg"))
-    assert not retriever.process(Keyframe(KeyframeRef("monday", n, n), image))
-os.kill(os.getpid(), 9)
-"""
-    assert subprocess.run([sys.executable, "-c", script]).returncode == -9
-    with pytest.raises(AuditError, match=r"describer 'dinov2 with patches.*new folder"):
-        Retriever(Settings(map_path=str(tmp_path), rerank=False))
-    retriever = Retriever(Settings(map_path=str(tmp_path)))
-    candidates = retriever.process(Keyframe(ref(0, "tuesday"), Picture.read(loop_folder / "17.jpg")))
-    assert candidates[0].reference.ref == KeyframeRef("monday", 5, 5) and len(retriever.store) == 13
-    assert all(abs(other.reference.ref.id - 5) > 3 for other in candidates[1:])
-
-
 def test_a_stored_keyframe_comes_back_whole_and_a_full_disk_loses_only_its_own():
     store, keyframe = KeyframeStore(), rgbd_keyframe(1, 20, 16, 3)
     store.add(keyframe)
@@ -143,40 +115,3 @@ def test_a_map_has_one_user_and_a_known_format(tmp_path):
     db.close()
     with pytest.raises(AuditError, match="format version '99'"):
         KeyframeStore(str(tmp_path))
-
-
-def test_a_map_of_format_1_opens_whole(tmp_path):
-    """The stored folder must never be made again: it stands for the maps that users have."""
-    settings = Settings(map_path=str(shutil.copytree(Path(__file__).parent / "map_format_1", tmp_path / "map")))
-    retriever = Retriever(settings)
-    stored = retriever.store.keyframe(0)
-    assert (
-        stored.ref == ref(1, "stored")
-        and stored.camera.width == 320
-        and stored.depth
-        and stored.base_T_camera[2, 3] == 1.1
-    )
-    fresh = retriever.describer.describe(stored.image)
-    assert float(fresh.descriptor.astype("f") @ retriever.store.descriptor(0)) > 0.999
-    assert np.abs(fresh.patches.astype(int) - retriever.store.patches(0)).mean() < 0.5
-    assert OdometryLog(settings, settings.map_path).locate(stored.ref).pose[0, 3] == pytest.approx(0.5)
-
-
-@pytest.mark.parametrize(
-    ("name", "network", "size"), [("cosplace", backbones._GemNet, 2048), ("mixvpr", backbones._MixVpr, 4096)]
-)
-def test_a_backbone_uses_the_weights_in_its_file(tmp_path, monkeypatch, name, network, size):
-    with monkeypatch.context() as patch:
-        patch.setattr(network, "load_state_dict", lambda *_: None)
-        patch.setattr(backbones, "_state", lambda *_: {})
-        files = [tmp_path / "a.pth", tmp_path / "b.pth"]
-        for file in files:
-            torch.save(network("untrained").state_dict(), file)
-    a, b, again = (
-        backbones.Backbone(Settings(describer=name, describer_weights=str(file))) for file in [*files, files[0]]
-    )
-    rgb = decode(STREET)
-    assert a.describe(rgb).shape == (size,) and np.linalg.norm(a.describe(rgb)) == pytest.approx(1, abs=1e-4)
-    assert np.array_equal(a.describe(rgb), again.describe(rgb)) and a.checksum == again.checksum != b.checksum
-    with pytest.raises(AuditError, match="describer_weights"):
-        backbones.Backbone(Settings(describer=name, describer_weights=str(tmp_path / "missing.pth")))

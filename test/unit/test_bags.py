@@ -2,7 +2,7 @@ import sqlite3
 
 import numpy as np
 import pytest
-from helpers import MOUNTAINS, ROOM, STREET
+from helpers import MOUNTAINS, ROOM, STREET, images_in
 from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin
 
 from vpr_audit_ros.demo.drive import planar_pose
@@ -28,11 +28,6 @@ def write(path, storage=StoragePlugin.SQLITE3, topics=("/camera",), images=IMAGE
             for topic in topics:
                 bag.image(topic, n * SECOND, image)
     return path
-
-
-def images_in(path, **inputs):
-    source = open_source(path, Inputs(**inputs), Settings())
-    return [frame.image for _, frame in source.frames()], source.damage
 
 
 @pytest.mark.parametrize("mode", [None, CompressionMode.FILE, CompressionMode.MESSAGE])
@@ -107,26 +102,3 @@ def test_ground_truth_from_a_topic(tmp_path, topic):
     for radius, expected in ((20.5, [True, False, None]), (19.5, [False, False, None])):
         truth = load_truth(TruthOptions(ground_truth_topic=topic, radius=radius), names, names, source.bag)
         assert [truth.correct(name, names[0]) for name in names[1:]] == expected
-
-
-@pytest.mark.parametrize(
-    ("name", "listed"),
-    [
-        ("bagel/db3_zstd", "Its topics"), ("bagel/mcap", "Its topics"), ("bagel/mcap_zstd", "Its topics"),
-        ("rosbag2/empty_bag", "holds no messages"), ("rosbag2/mcap_bag_with_topics_and_service_events", "Its topics"),
-        ("rosbag2/mcap_talker", r"/topic \(std_msgs/msg/String, 10\)"),
-        ("rosbag2/sqlite3_talker", r"/topic \(std_msgs/msg/String, 10\)"), ("rosbag2/mcap_wbag", "AAA"),
-        ("rosbag_js/example-bz2.bag", "/turtle1/pose"), ("rosbag_js/example-lz4.bag", "/turtle1/pose"),
-    ],
-)  # fmt: skip
-def test_real_bags_without_images_are_refused_with_their_contents(data, name, listed):
-    with pytest.raises(AuditError, match=f"no camera images.*{listed}"):
-        images_in(data / "rosbags" / name)
-
-
-@pytest.mark.parametrize(
-    ("name", "topic"), [("kapture/trimmed_locoffice.bag", "/camera/fisheye1/image_raw"), ("ros2bag_tools/images", "")]
-)
-def test_real_bags_with_images(data, name, topic):
-    images, damage = images_in(data / "rosbags" / name, topic=topic)
-    assert images and not damage and all(decode(image).size for image in images)

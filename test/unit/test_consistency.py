@@ -2,9 +2,6 @@
 
 import gc
 import math
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -138,11 +135,3 @@ def test_a_restart_never_lets_a_closure_skip_the_test(tmp_path, stored):
     rig = Rig(**changes).drive(poses()[63:], start=63)
     assert rig.offer(90, 40) | rig.offer(91, 41) == {90: "BLOCKED", 91: "BLOCKED"}
     assert rig.offer(105, 5) == {105: "FORWARDED" if stored else "BLOCKED"}
-
-
-def test_kitti_with_false_closures(data):
-    script = Path(__file__).parents[1] / "benchmarks/pose_graphs.py"
-    command = [sys.executable, script, data / "pose-graphs", "--graphs=kitti_00", "--seeds=1", "--rival-seeds=0"]
-    lines = dict(line.strip().split(": ") for line in subprocess.check_output(command, text=True).splitlines()[1:])
-    assert int(lines["true"].split()[0]) >= 0.95 * 137 and float(lines["gate"].split()[1]) < 1.1 * 2.03
-    assert [lines[band].split()[0] for band in ("5-10 m", "10-25 m", "over 25 m")] == ["0"] * 3

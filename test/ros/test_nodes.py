@@ -91,7 +91,7 @@ def test_cameras_of_every_kind():
 
 
 def test_the_example_connects_ones_own_recognizer_and_optimizer(server):
-    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+    sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
     from own_slam import AuditedLoops
 
     with pipeline(server.settings(recognizer="matches"), *THREE) as (probe, _):

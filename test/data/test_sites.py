@@ -1,0 +1,53 @@
+import json
+
+import pytest
+from helpers import read_out, run
+
+GEOMETRIC = ("--judge", "geometric", "--baselines", "l2,pa,sift")
+
+
+def test_rtabmap_samples(data, tmp_path):
+    folder = data / "rtabmap-samples"
+    assert (
+        run("eval", folder / "images", "--ground-truth", folder / "ground_truth.csv", "--out", tmp_path, *GEOMETRIC)
+        == 0
+    )
+    summary = read_out(tmp_path)[0]["summary"]
+    assert summary["revisits"] == 44 and summary["revisits_closed"] >= 40 and summary["false_forwarded"] == 0
+
+
+def test_two_folders_and_two_sites(data, tmp_path):
+    folder = data / "gardens-point-10"
+    common = "--references", folder / "night", "--out", tmp_path, *GEOMETRIC
+    assert run("eval", "--queries", folder / "day", "--ground-truth", folder / "ground_truth.csv", *common) == 0
+    assert read_out(tmp_path)[0]["summary"]["revisits_closed"] >= 7
+    assert run("eval", "--queries", data / "rtabmap-samples/images", *common) == 0
+    assert read_out(tmp_path)[0]["summary"]["forwarded"] == 0
+
+
+def test_real_depth_gives_good_poses_and_evo_agrees(data, tmp_path):
+    from evo.core import metrics
+    from evo.main_ape import ape
+    from evo.tools.file_interface import read_tum_trajectory_file
+    from gtsam import readG2o
+
+    folder = data / "7scenes-redkitchen"
+    files = {
+        "depth-dir": "depth",
+        "intrinsics": "camera-intrinsics.txt",
+        "odometry": "odometry_tum.txt",
+        "ground-truth": "groundtruth_tum.txt",
+    }
+    flags = [f"--{option}={folder / name}" for option, name in files.items()]
+    assert (
+        run("eval", folder / "rgb", *flags, "--radius=0.5", "--judge=geometric", "--baselines=none", "--out", tmp_path)
+        == 0
+    )
+    summary = json.loads((tmp_path / "results.json").read_text())["summary"]
+    assert summary["median_pose_error"]["metres"] < 0.05 and summary["median_pose_error"]["degrees"] < 3
+    assert summary["trajectory_error"]["gated"] < summary["trajectory_error"]["odometry"]
+    truth, gated = map(read_tum_trajectory_file, (folder / "groundtruth_tum.txt", tmp_path / "trajectory_gated.tum"))
+    result = ape(*truth.sync_with(gated), metrics.PoseRelation.translation_part, align=True)
+    assert result.stats["rmse"] == pytest.approx(summary["trajectory_error"]["gated"], abs=1e-5)
+    edges, vertices = readG2o(str(tmp_path / "pose_graph.g2o"), True)
+    assert edges.size() == vertices.size() - 1 + summary["forwarded"] and edges.error(vertices) < 6 * edges.size()

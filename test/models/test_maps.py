@@ -1,0 +1,52 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ref
+
+from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.gate.odometry import OdometryLog
+from vpr_audit_ros.images import Picture
+from vpr_audit_ros.retrieval.retriever import Retriever
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.types import Keyframe, KeyframeRef
+
+
+def test_a_map_survives_a_kill_and_closures_reach_into_it(tmp_path, loop_folder):
+    script = f"""
+import os, pathlib
+from vpr_audit_ros.retrieval.retriever import *
+from vpr_audit_ros.types import *
+retriever = Retriever(Settings(map_path={str(tmp_path)!r}))
+for n in range(12):
+    image = Picture.read(pathlib.Path({str(loop_folder)!r}, f"{{n}}.jpg"))
+    assert not retriever.process(Keyframe(KeyframeRef("monday", n, n), image))
+os.kill(os.getpid(), 9)
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -9
+    with pytest.raises(AuditError, match=r"describer 'dinov2 with patches.*new folder"):
+        Retriever(Settings(map_path=str(tmp_path), rerank=False))
+    retriever = Retriever(Settings(map_path=str(tmp_path)))
+    candidates = retriever.process(Keyframe(ref(0, "tuesday"), Picture.read(loop_folder / "17.jpg")))
+    assert candidates[0].reference.ref == KeyframeRef("monday", 5, 5) and len(retriever.store) == 13
+    assert all(abs(other.reference.ref.id - 5) > 3 for other in candidates[1:])
+
+
+def test_a_map_of_format_1_opens_whole(tmp_path):
+    """The stored folder must never be made again: it stands for the maps that users have."""
+    settings = Settings(map_path=str(shutil.copytree(Path(__file__).parents[1] / "map_format_1", tmp_path / "map")))
+    retriever = Retriever(settings)
+    stored = retriever.store.keyframe(0)
+    assert (
+        stored.ref == ref(1, "stored")
+        and stored.camera.width == 320
+        and stored.depth
+        and stored.base_T_camera[2, 3] == 1.1
+    )
+    fresh = retriever.describer.describe(stored.image)
+    assert float(fresh.descriptor.astype("f") @ retriever.store.descriptor(0)) > 0.999
+    assert np.abs(fresh.patches.astype(int) - retriever.store.patches(0)).mean() < 0.5
+    assert OdometryLog(settings, settings.map_path).locate(stored.ref).pose[0, 3] == pytest.approx(0.5)

@@ -1,0 +1,89 @@
+"""The commands that start the nodes."""
+
+import signal
+import subprocess
+
+import psutil
+import pytest
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from helpers import options, read_out
+from mock_server import verdict
+from probe import Probe
+from sensor_msgs.msg import CompressedImage
+
+from vpr_audit_ros.nodes.replay.processes import NodeProcesses
+
+
+def vpr_audit(*arguments):
+    return subprocess.run(["vpr-audit", *map(str, arguments)], capture_output=True, text=True, timeout=600)
+
+
+def test_play_and_eval_forward_the_same_closures_and_no_recorded_one(bag, tmp_path):
+    closures = []
+    for command in ("play", "eval"):
+        done = vpr_audit(
+            command, bag, "--depth-topic=/cam/depth", "--odom-topic=/odom", "--judge=geometric", "--out", tmp_path
+        )
+        assert done.returncode == 0, done.stderr
+        closures.append(
+            [(row["query"], row["reference"]) for row in read_out(tmp_path)[1] if row["forwarded"] == "true"]
+        )
+        assert (command == "play") == ("ACCEPT: " in done.stdout)
+    assert closures[0] == closures[1] and len(closures[0]) >= 8
+    assert all(query == reference for query, reference in closures[0])  # the second lap repeats the first's stamps
+
+
+def test_play_stops_when_the_judge_is_refused(loop_folder, server):
+    server.reply = lambda _: verdict(True)
+    done = vpr_audit("play", loop_folder, *options(server.settings()))
+    assert done.returncode == 2 and "failed its self-test" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_an_interrupted_play_leaves_whole_files_and_no_nodes(loop_folder, tmp_path):
+    command = ["vpr-audit", "play", loop_folder, "--judge=geometric", "--recent-keyframes=1", "--out", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        assert "->" in process.stdout.readline()
+        nodes = psutil.Process(process.pid).children()
+        process.send_signal(signal.SIGTERM)
+        _, errors = process.communicate(timeout=20)
+    assert process.returncode == 130 and "Traceback" not in errors and len(nodes) == 3
+    assert read_out(tmp_path)[0]["summary"]["partial"] and not any(node.is_running() for node in nodes)
+
+
+@pytest.mark.usefixtures("ros")
+def test_the_player_takes_neither_a_viewer_nor_a_dead_node_for_retrieval(loop_folder):
+    with NodeProcesses({"bag": str(loop_folder)}) as processes:
+        processes.start("player_node")
+        probe = Probe(processes.namespace, {"image": CompressedImage})
+        diagnostics, pids = probe.node.create_publisher(DiagnosticArray, "/diagnostics", 10), {}
+
+        def say_ready():
+            for name in ("retrieval_node", "auditor_node", "gate_node"):
+                values = [KeyValue(key="state", value="ready"), KeyValue(key="pid", value=pids.get(name, "1"))]
+                status = DiagnosticStatus(name=f"{processes.namespace}/{name}", values=values)
+                diagnostics.publish(DiagnosticArray(status=[status]))
+
+        probe.node.create_timer(0.2, say_ready)
+        probe.until(lambda: probe.node.count_publishers("image"))
+        for sent in (0, 1):
+            probe.pause(2)
+            assert len(probe.heard["image"]) == sent
+            probe.listen_as("retrieval_node", "image", CompressedImage)
+            probe.until(lambda sent=sent: len(probe.heard["image"]) > sent, 20)
+            pids["retrieval_node"] = "2"
+        probe.close()
+        assert probe.heard["image"][0] == probe.heard["image"][1]
+
+
+def test_the_demo(tmp_path):
+    done = vpr_audit("demo", "--out", tmp_path)
+    assert done.returncode == 0 and "simulated" in done.stdout and "Judge: geometric" in done.stdout, done.stderr
+    results, _ = read_out(tmp_path)
+    summary, errors = results["summary"], results["summary"]["trajectory_error"]
+    assert summary["false_forwarded"] == 0 and summary["true_forwarded"] >= summary["true_candidates"] / 2
+    assert all(count["proposed"] >= 10 for count in results["look_alikes"].values())
+    assert (
+        errors["gated"] < min(errors["odometry"] / 3, 1.2 * errors["true_only"])
+        and errors["ungated"] > errors["odometry"]
+    )
+    assert 'id="maps"' in (tmp_path / "report.html").read_text()
