@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 import os
+import platform
 import signal
 import sys
 
@@ -11,21 +12,26 @@ from vpr_audit_ros.errors import REFUSED
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
+def let_idle_threads_sleep() -> None:
+    """Call before torch is imported. Its threads would spin while they wait for one that another process keeps off
+    its core, which multiplies our CPU time and starves that process."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
 def _share_the_machine() -> None:
-    # torch's threads spin for milliseconds while they wait, which starves the robot's other processes.
-    os.environ.setdefault("GOMP_SPINCOUNT", "20000")
-    # glibc returns each freed tensor to the kernel, and faulting it back in costs a quarter of a keyframe's time.
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_TRIM_THRESHOLD, 2**27)
-    libc.mallopt(_M_MMAP_THRESHOLD, 2**24)
-
-
-def run(module: str) -> int:
-    """Import a module and call its main(). A signal during the slow imports ends the process quietly."""
+    let_idle_threads_sleep()
     # NumPy only gets small matrices here, and its idle threads would spin on the cores that torch needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if module.endswith("_node"):
-        _share_the_machine()
+    # glibc returns each freed tensor to the kernel, and faulting it back in costs a quarter of a keyframe's time.
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**27)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**24)
+
+
+def run(module: str = "vpr_audit_ros.cli.main") -> int:
+    """Import a module and call its main(). A signal during the slow imports ends the process quietly."""
+    _share_the_machine()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: os._exit(0 if module.endswith("_node") else 130))
     try:
