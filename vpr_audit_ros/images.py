@@ -63,6 +63,9 @@ class Picture:
     def digest(self) -> str:
         return hashlib.sha256(self.data).hexdigest()[:32]
 
+    def rgb(self) -> np.ndarray:
+        return decode(self)
+
     @classmethod
     def read(cls, path: Path) -> "Picture":
         try:
@@ -184,8 +187,10 @@ def _open(picture: Picture) -> Image.Image:
     try:
         opened = Image.open(io.BytesIO(picture.data), formats=_FILE_FORMATS)
         _check_size(*opened.size)
-        opened.getexif()
-    except (OSError, SyntaxError, ValueError):
+        opened.getexif().get(ExifTags.Base.Orientation)
+    except ImageError:
+        raise
+    except Exception:  # Pillow's parsers raise whatever bad bytes lead to
         raise ImageError(f"the data is damaged, or is none of {', '.join(_FILE_FORMATS)}") from None
     return opened
 
@@ -196,13 +201,15 @@ def _pixels(picture: Picture) -> np.ndarray:
     if opened.mode == "F":
         raise ImageError(_DEPTH_ON_IMAGE_TOPIC.format("floating point"))
     try:
+        opened.load()
+        opened.info.pop("exif", None)  # it has been read, and Pillow would fail to write a damaged block back
         ImageOps.exif_transpose(opened, in_place=True)
         if opened.mode.startswith("I"):
             return np.array(opened).clip(0, 65535).astype(np.uint16)
         if opened.has_transparency_data:
             opened = Image.alpha_composite(Image.new("RGBA", opened.size, "white"), opened.convert("RGBA"))
         return np.array(opened if opened.mode in ("L", "RGB") else opened.convert("RGB"))
-    except (OSError, SyntaxError, ValueError) as error:
+    except Exception as error:
         raise ImageError(f"the image is damaged: {error}") from None
 
 
