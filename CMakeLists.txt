@@ -16,8 +16,9 @@ file(GLOB messages RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS msg/*.
 rosidl_generate_interfaces(${PROJECT_NAME} ${messages}
   DEPENDENCIES builtin_interfaces geometry_msgs sensor_msgs std_msgs)
 
-# ament_python_install_package() would clash with the generated package of the same name,
-# which also brings the top __init__.py.
+# ament_python_install_package() would clash with the generated package of the same name. That package brings the top
+# __init__.py, so ours, which has the Python API, replaces the empty one that the generator has just written.
+configure_file(${PROJECT_NAME}/__init__.py rosidl_generator_py/${PROJECT_NAME}/__init__.py COPYONLY)
 ament_get_python_install_dir(python_dir)
 install(DIRECTORY ${PROJECT_NAME} DESTINATION ${python_dir}
   PATTERN __pycache__ EXCLUDE
@@ -40,6 +41,12 @@ install_executable(vpr-audit cli.main)
 install(PROGRAMS ${CMAKE_CURRENT_BINARY_DIR}/executables/vpr-audit DESTINATION bin)
 
 install(DIRECTORY launch config DESTINATION share/${PROJECT_NAME} PATTERN __pycache__ EXCLUDE)
+
+if(BUILD_TESTING)
+  find_package(ament_cmake_pytest REQUIRED)
+  ament_add_pytest_test(unit test/unit
+    PYTHON_EXECUTABLE "${VPR_AUDIT_PYTHON}" WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}" TIMEOUT 600)
+endif()
 
 ament_export_dependencies(rosidl_default_runtime)
 ament_package()

@@ -13,7 +13,7 @@ from sensor_msgs.msg import CompressedImage
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.images import Picture
-from vpr_audit_ros.nodes.base import RELIABLE
+from vpr_audit_ros.nodes.qos import RELIABLE
 from vpr_audit_ros.nodes.replay.processes import NodeProcesses, isolate_ros
 from vpr_audit_ros.nodes.to_ros import header, image_message
 from vpr_audit_ros.sources.folder_source import image_files

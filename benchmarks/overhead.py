@@ -3,7 +3,6 @@
 ./run exec python benchmarks/overhead.py
 """
 
-import sys
 import time
 from collections.abc import Sequence
 
@@ -16,8 +15,7 @@ from vpr_audit_ros.audit import scenes
 from vpr_audit_ros.audit.judges.base import Judge, Pair, Ruling
 from vpr_audit_ros.audit.self_test import easy_pairs
 from vpr_audit_ros.images import decode, encode_jpeg
-from vpr_audit_ros.nodes.auditor_node import AuditorNode
-from vpr_audit_ros.nodes.base import RELIABLE, spin
+from vpr_audit_ros.nodes.qos import RELIABLE
 from vpr_audit_ros.nodes.replay.processes import NodeProcesses, isolate_ros
 from vpr_audit_ros.nodes.to_ros import candidate_message
 from vpr_audit_ros.types import Candidate, Keyframe, KeyframeRef, Outcome
@@ -40,8 +38,8 @@ class InstantJudge(Judge):
 def main() -> None:
     isolate_ros()
     scene, rng = cv2.resize(decode(scenes.photograph(scenes.street())), (640, 480)), np.random.default_rng(0)
-    with NodeProcesses({}) as processes:
-        processes.start("auditor_node", [sys.executable, __file__, "auditor"])
+    with NodeProcesses({"judge": f"{__file__}:InstantJudge"}) as processes:
+        processes.start("auditor_node")
         processes.start("gate_node")
         rclpy.init(args=[])
         node, closures, seconds = rclpy.create_node("timer", namespace=processes.namespace), [], []  # type: ignore[var-annotated]
@@ -65,4 +63,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    spin(lambda: AuditorNode(InstantJudge())) if "auditor" in sys.argv else main()
+    main()

@@ -6,4 +6,4 @@
     precision: auto       # nf4 for a 12 GB GPU
     deadline: 30.0        # raise it if a VLM runs on a CPU
     base_frame: base_link
-    map_path: ""          # a folder, to keep the map across restarts
+    map_path: ""          # a folder, to keep the map from one launch to the next

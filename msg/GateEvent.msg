@@ -7,4 +7,7 @@ uint8 NO_VERDICT=4
 
 string candidate_id
 uint8 state
+# The reason, for programs: a word such as "rejected" or "contradicts_odometry", from the list in docs/guarantees.md.
+string code
+# The reason, for people. Its wording may change.
 string reason

@@ -1,6 +1,6 @@
 # The capture time and the camera's optical frame.
 std_msgs/Header header
-# New at each start of the recognizer, and at each jump back in time.
+# New at each launch of the recognizer, and at each jump back in time.
 string run
 uint64 id
 sensor_msgs/CompressedImage image

@@ -1,22 +1,28 @@
 import csv
+import io
 import json
+import shutil
+import struct
 from functools import cache
+from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from vpr_audit_ros.audit import scenes
 from vpr_audit_ros.audit.judges.base import Judge, Ruling
 from vpr_audit_ros.cli.main import main
 from vpr_audit_ros.demo.building import FOCAL, HEIGHT, WIDTH, Building
 from vpr_audit_ros.demo.drive import planar_pose
-from vpr_audit_ros.images import decode, encode_depth, encode_jpeg
+from vpr_audit_ros.images import Picture, decode, encode_depth, encode_jpeg
 from vpr_audit_ros.poses import pose_from_numbers
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Inputs
 from vpr_audit_ros.sources.opening import open_source
 from vpr_audit_ros.types import SECOND, Camera, Candidate, Keyframe, KeyframeRef, Outcome
 
+ROOT = Path(__file__).parents[1]
 STREET, ROOM, MOUNTAINS = (scenes.photograph(draw(), seed=5) for draw in (scenes.street, scenes.room, scenes.mountains))
 STREET_AGAIN = scenes.photograph(scenes.street(), crop=0.02, gain=1.05, seed=6)
 CAMERA = Camera(WIDTH, HEIGHT, (FOCAL, 0, (WIDTH - 1) / 2, 0, FOCAL, (HEIGHT - 1) / 2, 0, 0, 1))
@@ -66,7 +72,7 @@ class ColourJudge(Judge):
     def decide(self, pairs):
         self.before(pairs)
         outcomes = [Outcome.ACCEPT if same_colours(pair.query, pair.reference) else Outcome.REJECT for pair in pairs]
-        return [Ruling(outcome, reasoning="by colour", rest=self.rest()) for outcome in outcomes]
+        return [Ruling(outcome, float(outcome == Outcome.ACCEPT), "by colour", self.rest()) for outcome in outcomes]
 
 
 def run(*arguments):
@@ -85,3 +91,19 @@ def read_out(folder):
 def images_in(path, **inputs):
     source = open_source(path, Inputs(**inputs), Settings())
     return [frame.image for _, frame in source.frames()], source.damage
+
+
+def with_damaged_exif(picture):
+    """Stored on its side, with a block that says so and gives text where the resolution should be."""
+    entries = struct.pack(">HHIHH", 274, 3, 1, 6, 0) + struct.pack(">HHI4s", 282, 2, 4, b"abc")
+    exif = b"Exif\0\0MM\0*" + struct.pack(">IH", 8, 2) + entries + bytes(4)
+    buffer = io.BytesIO()
+    Image.fromarray(np.rot90(decode(picture))).save(buffer, "JPEG", exif=exif, quality=95)
+    return Picture(buffer.getvalue())
+
+
+def copy_of_checkout(target):
+    """To build from, as builds write into their source."""
+    return shutil.copytree(
+        ROOT, target, ignore=shutil.ignore_patterns(".*", "build", "install", "log", "out", "*.egg-info", "__pycache__")
+    )

@@ -1,17 +1,20 @@
 """Every setting, defined once. ROS parameters, YAML keys and command-line options all come from here."""
 
 import difflib
-from collections.abc import Mapping
+import logging
+import os
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.poses import pose_from_numbers
+from vpr_audit_ros.parameter_files import read_parameters
 
+log = logging.getLogger(__name__)
+
+JUDGES = ("vlm", "server", "geometric")
 DescriberName = Literal["dinov2", "netvlad", "cosplace", "eigenplaces", "mixvpr", "salad", "megaloc"]
 
 
@@ -32,10 +35,10 @@ class Settings(BaseModel):
     max_candidates: int = setting(3, "Most distinct places proposed for one query", ge=1, le=10)
     rerank: bool = setting(True, "Re-rank a short list by patch matching, and attach that evidence to candidates")
     follow_route: bool = setting(True, "Accumulate evidence along the route")
-    map_path: str = setting("", "Folder that keeps keyframes and odometry across restarts")
+    map_path: str = setting("", "Folder that keeps keyframes and odometry from one launch to the next")
 
     # Auditor
-    judge: Literal["vlm", "server", "geometric"] = setting("vlm", "Who decides whether a pair shows one place")
+    judge: str = setting("vlm", "Who decides whether a pair shows one place: vlm, server, geometric, or module:Class")
     model: str = setting("Qwen/Qwen2.5-VL-7B-Instruct", "Hub name or folder of the VLM, or its name on the server")
     prompt_file: str = setting("", "A text file whose instructions replace the built-in prompt")
     device: str = setting("auto", "auto, cpu, cuda, cuda:1 and so on")
@@ -71,6 +74,14 @@ class Settings(BaseModel):
     # Back ends
     report_only: bool = setting(False, "Audit RTAB-Map's own closures and change nothing")
 
+    @field_validator("judge")
+    @classmethod
+    def _check_judge(cls, text: str) -> str:
+        name = text.strip()
+        if name.lower() not in JUDGES and ":" not in name and "." not in name:
+            raise ValueError(f"expected {', '.join(JUDGES)}, or a class of your own as module:Class or file.py:Class")
+        return name.lower() if name.lower() in JUDGES else name
+
     @field_validator("camera_mounting")
     @classmethod
     def _check_mounting(cls, text: str) -> str:
@@ -85,7 +96,8 @@ class Settings(BaseModel):
             if name not in cls.model_fields:
                 close = difflib.get_close_matches(str(name).lower(), cls.model_fields, n=1)
                 raise AuditError(f"unknown setting '{name}'" + (f"; did you mean '{close[0]}'?" if close else ""))
-        choices = ("recognizer", "describer", "judge", "precision")
+        choices = ("recognizer", "describer", "precision")
+        values = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items()}
         try:
             return cls.model_validate(
                 {k: v.strip().lower() if k in choices and isinstance(v, str) else v for k, v in values.items()}
@@ -94,36 +106,24 @@ class Settings(BaseModel):
             problems = (f"setting '{e['loc'][0]}' is {e['input']!r}: {e['msg']}" for e in error.errors())
             raise AuditError("; ".join(problems)) from None
 
-    def base_T_camera(self) -> np.ndarray | None:
-        return pose_from_numbers(np.array(self.camera_mounting.split(), float)) if self.camera_mounting else None
-
     def changed(self, **values: Any) -> "Settings":
         return self.parse(self.model_dump() | values)
 
 
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeError:
-        raise AuditError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except OSError as error:
-        raise AuditError(f"cannot read {path}: {error.strerror}") from None
+def meant_for_us(values: Mapping[str, Any], own: Collection[str] = ()) -> dict[str, Any]:
+    """Without other nodes' parameters. A name in `own` stays, as does a slip of the finger, for parse() to refuse."""
+
+    def is_ours(name: str) -> bool:
+        swapped = any(sorted(name) == sorted(known) for known in Settings.model_fields)
+        return name in own or swapped or bool(difflib.get_close_matches(name.lower(), Settings.model_fields, 1, 0.9))
+
+    return {name: value for name, value in values.items() if is_ours(name)}
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """Read plain `name: value` YAML, or a ROS parameter file with all its nodes' sections merged."""
-    try:
-        document = yaml.safe_load(read_text(path)) or {}
-    except yaml.YAMLError as error:
-        raise AuditError(f"{path} is not valid YAML: {error}") from None
-    if not isinstance(document, dict):
-        raise AuditError(f"{path} must hold 'name: value' lines")
-    values: dict[str, Any] = {}
-    for name, value in _leaves(document):
-        if name != "use_sim_time" and values.setdefault(name, value) != value:
-            raise AuditError(f"{path} gives '{name}' two different values")
+    found = read_parameters(path)
+    given = {name: value for name, value in (found.shared | found.own).items() if name != "use_sim_time"}
+    values = meant_for_us(given, found.own)
+    if others := [*found.ignored, *(name for name in given if name not in values)]:
+        log.warning("of %s, these are taken to be for other nodes: %s", path, ", ".join(others))
     return values
-
-
-def _leaves(section: dict[str, Any]) -> list[tuple[str, Any]]:
-    return [leaf for k, v in section.items() for leaf in (_leaves(v) if isinstance(v, dict) else [(k, v)])]

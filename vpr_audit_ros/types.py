@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import Enum, IntEnum
 
 import numpy as np
 
-from vpr_audit_ros.images import Picture, RawImage
+from vpr_audit_ros.images import Picture, RawImage, pair_digest
 
 SECOND = 10**9
 TIME_JUMP = SECOND // 2
@@ -28,6 +28,28 @@ class GateState(IntEnum):
     HELD = 2
     EXPIRED = 3
     NO_VERDICT = 4
+
+
+class Code(str, Enum):
+    """Why a candidate met its fate. docs/guarantees.md explains each."""
+
+    ACCEPTED = "accepted"
+    CORROBORATED = "corroborated"
+    DOUBTFUL = "doubtful"
+    MOVES_MAP = "moves_map"
+    UNCORROBORATED = "uncorroborated"
+    REJECTED = "rejected"
+    HOPELESS = "hopeless"
+    JUDGE_ERROR = "judge_error"
+    TIMEOUT = "timeout"
+    DROPPED = "dropped"
+    NO_VERDICT = "no_verdict"
+    QUERY_CLOSED = "query_closed"
+    BAD_CANDIDATE = "bad_candidate"
+    REGISTRATION_FAILED = "registration_failed"
+    NO_ODOMETRY = "no_odometry"
+    CONTRADICTS_ODOMETRY = "contradicts_odometry"
+    GATE_ERROR = "gate_error"
 
 
 @dataclass(frozen=True)
@@ -97,6 +119,14 @@ class Candidate:
     on_route: bool = False
     evidence: Evidence | None = None
 
+    @property
+    def own_evidence(self) -> Evidence | None:
+        """The evidence, unless it was measured on other images or holds numbers that no measurement gives."""
+        evidence = self.evidence
+        if evidence is None or not (evidence.chance >= 0 and evidence.distinct >= 0):
+            return None
+        return evidence if evidence.images_digest == pair_digest(self.query.image, self.reference.image) else None
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -130,6 +160,7 @@ class Closure:
 class GateEvent:
     candidate_id: str
     state: GateState
+    code: Code
     reason: str
     closure: Closure | None = None
     """Set when the state is FORWARDED."""

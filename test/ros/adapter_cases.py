@@ -18,7 +18,7 @@ from vpr_audit_ros import msg
 from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.images import RawImage, decode, encode_depth, encode_jpeg
 from vpr_audit_ros.nodes import to_ros
-from vpr_audit_ros.nodes.base import LATCHED
+from vpr_audit_ros.nodes.qos import LATCHED
 from vpr_audit_ros.poses import between
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.from_ros import read_pose

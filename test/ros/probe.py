@@ -9,9 +9,9 @@ from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.executors import SingleThreadedExecutor
 
 from vpr_audit_ros import msg
-from vpr_audit_ros.nodes.base import EVENTS, RELIABLE
-from vpr_audit_ros.nodes.outlet import subscribers
+from vpr_audit_ros.nodes.qos import EVENTS, RELIABLE
 from vpr_audit_ros.nodes.replay.processes import NodeProcesses
+from vpr_audit_ros.nodes.roles import announce, listeners
 from vpr_audit_ros.nodes.to_ros import candidate_message
 
 TOPICS = {
@@ -40,7 +40,8 @@ class Probe:
 
     def listen_as(self, name, topic, kind=None):
         """The nodes keep their first messages back until such a listener is known."""
-        node = rclpy.create_node(name, namespace=self.node.get_namespace())
+        node = rclpy.create_node(f"stand_in_{len(self._others)}", namespace=self.node.get_namespace())
+        announce(node, name.removesuffix("_node"))
         node.create_subscription(kind or TOPICS[topic], topic, lambda _: None, RELIABLE)
         self._others.append(node)
 
@@ -49,7 +50,7 @@ class Probe:
             node.destroy_node()
 
     def kill(self, process, name):
-        self._killed |= {key for topic in TOPICS for key in subscribers(self.node, topic)}
+        self._killed |= {key for topic in (*TOPICS, *self._publishers) for key in listeners(self.node, topic)}
         process.kill()
         process.wait()
         self.pause(0.2)
@@ -57,7 +58,7 @@ class Probe:
 
     def reaches(self, topic, name):
         """Whether a restarted node's subscription is known here. Its diagnostics can come seconds earlier."""
-        return name in {node for key, node in subscribers(self.node, topic).items() if key not in self._killed}
+        return bool(listeners(self.node, topic, name.removesuffix("_node")) - self._killed)
 
     def disconnect(self, topic):
         self.node.destroy_publisher(self._publishers.pop(topic))
@@ -113,8 +114,8 @@ class Probe:
 
 
 @contextlib.contextmanager
-def pipeline(settings, *names, output=None, wait=True, hearing=None):
-    with NodeProcesses(settings.model_dump(exclude_defaults=True), output) as processes:
+def pipeline(settings, *names, output=None, wait=True, hearing=None, **parameters):
+    with NodeProcesses(settings.model_dump(exclude_defaults=True) | parameters, output) as processes:
         for name in names:
             processes.start(name)
         probe = Probe(processes.namespace, hearing)

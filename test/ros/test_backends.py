@@ -11,7 +11,7 @@ from visualization_msgs.msg import Marker
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.demo.drive import planar_pose
-from vpr_audit_ros.nodes.base import CLOSURES
+from vpr_audit_ros.nodes.qos import CLOSURES
 from vpr_audit_ros.nodes.to_ros import closure_message, odometry_message
 from vpr_audit_ros.poses import between
 from vpr_audit_ros.settings import Settings

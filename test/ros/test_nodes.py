@@ -4,24 +4,30 @@ import signal
 import sys
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
+import helpers
 import numpy as np
 import pytest
-from helpers import MOUNTAINS, ROOM, STREET, STREET_AGAIN, candidate, ref
+from helpers import MOUNTAINS, ROOM, STREET, STREET_AGAIN, candidate, ref, with_damaged_exif
 from mock_server import completion, honest
-from probe import pipeline
+from nav_msgs.msg import Odometry
+from probe import Probe, pipeline
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import String
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.images import Picture, RawImage, decode, encode_jpeg
-from vpr_audit_ros.nodes.base import CLOSURES, EVENTS, LATCHED
+from vpr_audit_ros.launch_plan import plan_nodes
+from vpr_audit_ros.mission import Mission
+from vpr_audit_ros.nodes.qos import CLOSURES, EVENTS, LATCHED, RELIABLE
 from vpr_audit_ros.nodes.replay.processes import NodeProcesses
-from vpr_audit_ros.nodes.to_ros import header, image_message, rgb_message, time_message
+from vpr_audit_ros.nodes.to_ros import header, image_message, odometry_message, rgb_message, time_message
+from vpr_audit_ros.parameter_files import Parameters
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import SECOND, GateState, Outcome
+from vpr_audit_ros.types import SECOND, GateState, OdometrySample, Outcome
 
 pytestmark = pytest.mark.usefixtures("ros")
 THREE = ("retrieval_node", "auditor_node", "gate_node")
@@ -237,8 +243,77 @@ def test_a_signal_ends_the_nodes_promptly_and_quietly(server, tmp_path, moment, 
     assert "Traceback" not in (tmp_path / "log").read_text()
 
 
-def test_a_misspelt_parameter_is_refused(tmp_path):
-    with (tmp_path / "log").open("w") as log, NodeProcesses({"use_odm": True}, log) as processes:
+@pytest.mark.parametrize(
+    ("parameters", "cause"),
+    [
+        ({"use_odm": True}, "did you mean 'use_odom'"),
+        ({"robot_name": "rover", "strict_parameters": "robot_name"}, "unknown setting 'robot_name'"),
+        ({"qos_overrides./diagnostics.publisher.reliability": "often"}, "QoS override of /diagnostics"),
+    ],
+)
+def test_a_bad_parameter_is_refused(tmp_path, parameters, cause):
+    with (tmp_path / "log").open("w") as log, NodeProcesses(parameters, log) as processes:
         processes.start("gate_node")
         assert processes.running["gate_node"].wait(60) == 2
-    assert "did you mean 'use_odom'" in (tmp_path / "log").read_text()
+    assert cause in (tmp_path / "log").read_text()
+
+
+def test_strange_input_ends_no_worker():
+    with pipeline(Settings(judge=f"{helpers.__file__}:ColourJudge"), *THREE[1:]) as (probe, _):
+        probe.connect("candidates", msg.Candidate, listeners=2)
+        probe.connect("gate_events", msg.GateEvent, EVENTS)
+        probe.send("gate_events", msg.GateEvent(candidate_id="no such state", state=99))
+        probe.says("auditor_node", "lost to a fault")
+        probe.send("candidates", msg.Candidate(id="empty"))
+        probe.propose(candidate("exif", images=(with_damaged_exif(STREET_AGAIN), STREET)), candidate("plain", 51))
+        probe.until(lambda: len(probe.closed()) == 2 and not probe.unsettled(["empty", "exif", "plain"]))
+        codes = {event.candidate_id: event.code for event in probe.final_events() if event.code}
+        assert codes == {"empty": "judge_error", "exif": "accepted", "plain": "accepted"}
+
+
+def test_qos_overrides_take_effect_on_their_own_topic_beside_other_nodes_parameters():
+    overrides = {"/closures.publisher.durability": "volatile", "/wheels.subscription.reliability": "best_effort"}
+    parameters = {f"qos_overrides.{name}": value for name, value in overrides.items()}
+    with NodeProcesses(parameters | {"use_odom": True, "robot_name": "rover", "wheels": [1, "a"]}) as processes:
+        processes.start("gate_node", ["-r", "loop_closures:=/closures", "-r", "odom:=/wheels"])
+        probe = Probe(processes.namespace)
+        probe.node.create_publisher(Odometry, "/wheels", RELIABLE)
+        ends = (
+            partial(probe.node.get_publishers_info_by_topic, "/closures"),
+            partial(probe.node.get_publishers_info_by_topic, f"{processes.namespace}/gate_events"),
+            partial(probe.node.get_subscriptions_info_by_topic, "/wheels"),
+        )
+        probe.until(lambda: all(end() for end in ends))
+        closures, events, odometry = (end()[0].qos_profile for end in ends)
+        probe.close()
+    assert (closures.durability.name, events.durability.name) == ("VOLATILE", "TRANSIENT_LOCAL")
+    assert odometry.reliability.name == "BEST_EFFORT"
+
+
+def test_restarted_nodes_carry_the_mission_on(tmp_path):
+    """With the launch file's own parameters: a closure reaches back to before both were killed."""
+    file = Parameters({"recent_keyframes": 1, "max_candidates": 1, "corroborate": False, "skip_hopeless": False})
+    arguments = {"judge": f"{helpers.__file__}:ColourJudge", "odom_topic": "odom"}
+    parameters = plan_nodes(arguments, file, Mission(str(tmp_path)))[0].parameters
+    with pipeline(Settings(), *THREE, **parameters) as (probe, processes):
+
+        def drive(images, start):
+            for second, image in enumerate(images, start):
+                probe.send("odom", odometry_message(OdometrySample(second * SECOND, np.eye(4))))
+                proposed = show(probe, second, image).candidate_ids
+                probe.until(lambda proposed=proposed: not probe.unsettled(proposed))
+
+        probe.connect("image", CompressedImage)
+        probe.connect("odom", Odometry)
+        drive([STREET, ROOM, MOUNTAINS], 1)
+        for name, topic in (("retrieval_node", "image"), ("gate_node", "odom")):
+            probe.kill(processes.running[name], name)
+            processes.start(name)
+            probe.wait_ready(name)
+            probe.until(lambda name=name, topic=topic: probe.reaches(topic, name))
+        probe.until(lambda: probe.reaches("candidates", "gate_node") and probe.reaches("decisions", "gate_node"))
+        probe.pause(1)
+        drive([STREET_AGAIN], 4)
+        probe.until(probe.closed)
+    (closure,) = probe.heard["loop_closures"]
+    assert (closure.query_run, closure.query_id, closure.reference_id) == (closure.reference_run, 3, 0)

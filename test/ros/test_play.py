@@ -2,12 +2,15 @@
 
 import signal
 import subprocess
+import threading
 
+import helpers
+import numpy as np
 import psutil
 import pytest
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from helpers import options, read_out
-from mock_server import verdict
+from mock_server import honest, verdict
 from probe import Probe
 from sensor_msgs.msg import CompressedImage
 
@@ -19,7 +22,7 @@ def vpr_audit(*arguments):
 
 
 def test_play_and_eval_forward_the_same_closures_and_no_recorded_one(bag, tmp_path):
-    closures = []
+    closures, published = [], []
     for command in ("play", "eval"):
         done = vpr_audit(
             command, bag, "--depth-topic=/cam/depth", "--odom-topic=/odom", "--judge=geometric", "--out", tmp_path
@@ -29,8 +32,38 @@ def test_play_and_eval_forward_the_same_closures_and_no_recorded_one(bag, tmp_pa
             [(row["query"], row["reference"]) for row in read_out(tmp_path)[1] if row["forwarded"] == "true"]
         )
         assert (command == "play") == ("ACCEPT: " in done.stdout)
+        published.append(np.loadtxt(tmp_path / "closures.csv", delimiter=",", skiprows=1))
+    assert published[0].shape == (len(closures[0]), 9) and np.allclose(*published, rtol=0, atol=1e-6)
     assert closures[0] == closures[1] and len(closures[0]) >= 8
     assert all(query == reference for query, reference in closures[0])  # the second lap repeats the first's stamps
+
+
+def test_in_real_time_play_does_not_wait_for_the_judge(loop_folder, tmp_path, server):
+    """This judge never answers, so a replay that waited for it would never end."""
+    never = threading.Event()
+    server.after_self_test(lambda request: never.wait() and honest(request))
+    settings = server.settings(recent_keyframes=6, deadline=2, server_timeout=3600, keyframe_interval=0)
+    done = vpr_audit("play", loop_folder, "--real-time", "--frame-rate=5", "--out", tmp_path, *options(settings))
+    never.set()
+    results, rows = read_out(tmp_path)
+    assert done.returncode == 0 and "Played in real time" in done.stdout and not results["summary"]["forwarded"]
+    assert "timeout" in {row["code"] for row in rows} and {row["gate"] for row in rows} == {"blocked"}
+
+
+@pytest.mark.usefixtures("ros")
+def test_renamed_nodes_find_each_other(loop_folder):
+    parameters = {"judge": f"{helpers.__file__}:ColourJudge", "recent_keyframes": 6, "keyframe_interval": 0.0}
+    with NodeProcesses(parameters) as processes:
+        probe = Probe(processes.namespace)
+        for name, role in zip("abc", ("retrieval", "auditor", "gate"), strict=True):
+            processes.start(f"{role}_node", ["-r", f"__node:={name}"])
+        probe.wait_ready(*"abc")
+        processes.start("player_node", ["-p", f"bag:={loop_folder}"])
+        probe.until(lambda: probe.value("player_node", "frames") == "24" and probe.closed(), 120)
+        probe.until(lambda: all("does not reach" not in probe.statuses[name].message for name in "ab"))
+        services = probe.node.get_client_names_and_types_by_node("player_node", processes.namespace)
+        probe.close()
+    assert f"{processes.namespace}/c/flush" in dict(services)
 
 
 def test_play_stops_when_the_judge_is_refused(loop_folder, server):
@@ -60,6 +93,7 @@ def test_the_player_takes_neither_a_viewer_nor_a_dead_node_for_retrieval(loop_fo
         def say_ready():
             for name in ("retrieval_node", "auditor_node", "gate_node"):
                 values = [KeyValue(key="state", value="ready"), KeyValue(key="pid", value=pids.get(name, "1"))]
+                values.append(KeyValue(key="role", value=name.removesuffix("_node")))
                 status = DiagnosticStatus(name=f"{processes.namespace}/{name}", values=values)
                 diagnostics.publish(DiagnosticArray(status=[status]))
 

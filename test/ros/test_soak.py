@@ -1,4 +1,4 @@
-"""A 30 Hz VGA camera, a judge that takes 2 s, and faults. VPR_AUDIT_SOAK_MINUTES=30 gives the long version."""
+"""A 30 Hz VGA camera, a judge that takes 2 s, and faults."""
 
 import itertools
 import os
@@ -21,7 +21,8 @@ from vpr_audit_ros.nodes.to_ros import header, image_message
 from vpr_audit_ros.retrieval.describers import DIMENSION
 from vpr_audit_ros.types import GateState, Outcome
 
-SECONDS = 60 * float(os.environ.get("VPR_AUDIT_SOAK_MINUTES", "0.75"))
+pytestmark = pytest.mark.usefixtures("ros")
+MINUTES = float(os.environ.get("VPR_AUDIT_SOAK_MINUTES", "0"))
 NODES = ("retrieval_node", "auditor_node", "gate_node")
 
 
@@ -36,10 +37,10 @@ def own_memory(pid):
     return memory.rss - memory.shared
 
 
-def kill_each_node(probe, processes, proposed):
+def kill_each_node(probe, processes, proposed, seconds):
     """Takes one step a frame. All the kills come early, so that the rest of the run shows whether memory grows."""
     for name, work in zip(NODES, ("candidates", "open", "pending"), strict=True):
-        yield from itertools.repeat(True, int(3 * min(SECONDS, 300)))
+        yield from itertools.repeat(True, int(3 * min(seconds, 300)))
         probe.kill(processes.running[name], name)
         processes.start(name)
         while probe.value(name, "state") != "ready" or not int(probe.value(name, work) or 0):
@@ -50,8 +51,8 @@ def kill_each_node(probe, processes, proposed):
             yield True
 
 
-@pytest.mark.usefixtures("ros")
-def test_every_candidate_is_accounted_for_and_memory_is_flat(server, tmp_path):
+def soak(server, tmp_path, seconds):
+    """Checks the accounts, and returns each node's memory second by second, and the closures."""
     views = [cv2.resize(building().photograph(x, 16, np.pi)[0], (640, 480)) for x in np.arange(23, 3, -0.5)]
     frames = [image_message(RawImage("rgb8", 640, 480, 1920, view.tobytes()), header(0)) for view in views]
     broken = image_message(RawImage("rgb8", 640, 480, 1920, b"short"), header(0))
@@ -67,11 +68,11 @@ def test_every_candidate_is_accounted_for_and_memory_is_flat(server, tmp_path):
         server.reply, proposed, memory = slow_and_faulty, Ids(), []
         probe.node.create_subscription(msg.Candidate, "candidates", proposed.append, 256)
         probe.connect("image", Image, qos_profile_sensor_data)
-        kills, start = kill_each_node(probe, processes, proposed), time.monotonic()
+        kills, start = kill_each_node(probe, processes, proposed, seconds), time.monotonic()
         for tick in itertools.count():
-            if not next(kills, False) and tick >= 30 * SECONDS:
+            if not next(kills, False) and tick >= 30 * seconds:
                 break
-            assert tick < 30 * (SECONDS + 180), f"a killed node did not get back to work\n{probe.account()}"
+            assert tick < 30 * (seconds + 180), f"a killed node did not get back to work\n{probe.account()}"
             probe.until(lambda due=start + tick / 30: time.monotonic() > due)
             frame = broken if tick % 100 == 99 else frames[tick // 15 % len(frames)]
             frame.header = header(10**18 + tick * 10**9 // 30)
@@ -89,12 +90,20 @@ def test_every_candidate_is_accounted_for_and_memory_is_flat(server, tmp_path):
     accepted = {each.candidate_id for each in probe.heard["decisions"] if each.outcome == Outcome.ACCEPT}
     print(len(proposed), "candidates:", Counter(GateState(event.state).name for event in probe.final_events()))
     print("verdicts:", Counter(Outcome(each.outcome).name for each in probe.heard["verdicts"]))
-    assert len(proposed) > SECONDS / 3 and finals == Counter(set(proposed)) == Counter(proposed)
+    assert len(proposed) > seconds / 3 and finals == Counter(set(proposed)) == Counter(proposed)
     assert len(set(probe.closed())) == len(probe.closed()) and set(probe.closed()) <= accepted
-    if SECONDS >= 600:
-        early, late = (np.median(part, 0) / 1e6 for part in (memory[360:420], memory[-60:]))
-        print(
-            "MB less the index, in minute 7 and in the last:",
-            dict(zip(NODES, zip(early, late, strict=True), strict=True)),
-        )
-        assert probe.closed() and (late < 1.03 * early + 10).all()
+    return memory, probe.closed()
+
+
+def test_every_candidate_gets_one_final_event_through_faults_and_kills(server, tmp_path):
+    soak(server, tmp_path, 45)
+
+
+@pytest.mark.skipif(MINUTES < 10, reason="set VPR_AUDIT_SOAK_MINUTES to 10 or more")
+def test_memory_is_flat(server, tmp_path):
+    memory, closed = soak(server, tmp_path, 60 * MINUTES)
+    early, late = (np.median(part, 0) / 1e6 for part in (memory[360:420], memory[-60:]))
+    print(
+        "MB less the index, in minute 7 and in the last:", dict(zip(NODES, zip(early, late, strict=True), strict=True))
+    )
+    assert closed and (late < 1.03 * early + 10).all()

@@ -1,8 +1,9 @@
 import sqlite3
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import MOUNTAINS, ROOM, STREET, images_in
+from helpers import MOUNTAINS, ROOM, STREET, images_in, read_out, run
 from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin
 
 from vpr_audit_ros.demo.drive import planar_pose
@@ -102,3 +103,12 @@ def test_ground_truth_from_a_topic(tmp_path, topic):
     for radius, expected in ((20.5, [True, False, None]), (19.5, [False, False, None])):
         truth = load_truth(TruthOptions(ground_truth_topic=topic, radius=radius), names, names, source.bag)
         assert [truth.correct(name, names[0]) for name in names[1:]] == expected
+
+
+def test_a_bag_of_candidates_from_the_first_release_is_audited_again(tmp_path):
+    """The stored bag must never be made again: it stands for those that users have."""
+    bag = Path(__file__).parents[1] / "candidates_format_1"
+    assert run("eval", bag, "--judge=helpers:ColourJudge", "--use-depth", "--out", tmp_path) == 0
+    assert [row["code"] for row in read_out(tmp_path)[1]] == ["accepted", "rejected"]
+    query, reference, x, *_ = (tmp_path / "closures.csv").read_text().splitlines()[1].split(",")
+    assert (int(query), int(reference), float(x)) == (50 * SECOND, SECOND, pytest.approx(0.2, abs=0.02))

@@ -1,5 +1,7 @@
 import dataclasses
+import re
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from vpr_audit_ros.gate.registration import register
 from vpr_audit_ros.images import decode_depth, encode_depth
 from vpr_audit_ros.poses import angle_of, between, distance_of
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import SECOND, Candidate, GateState, OdometrySample, Outcome, Verdict
+from vpr_audit_ros.types import SECOND, Candidate, Code, GateState, OdometrySample, Outcome, Verdict
 
 
 class Rig:
@@ -38,7 +40,60 @@ class Rig:
 
 @pytest.mark.parametrize("outcome", list(Outcome))
 def test_only_an_accept_is_forwarded(outcome):
-    assert Rig().offer(candidate("a"), outcome) == [("a", "FORWARDED" if outcome == Outcome.ACCEPT else "BLOCKED")]
+    rig = Rig()
+    assert rig.offer(candidate("a"), outcome) == [("a", "FORWARDED" if outcome == Outcome.ACCEPT else "BLOCKED")]
+    assert rig.events[0].code == ("judge_error", "accepted", "rejected", "timeout", "dropped", "hopeless")[outcome]
+
+
+def test_the_docs_list_the_codes():
+    table = (Path(__file__).parents[2] / "docs/guarantees.md").read_text().split("| `code` |")[1].split("\n\n")[0]
+    assert sorted(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == sorted(code.value for code in Code)
+
+
+def test_refusals_do_not_wait_for_a_slow_candidate_and_accepts_do():
+    rig, slow = Rig(), candidate("slow", 50)
+    rig.gate.add_candidate(slow)
+    assert rig.offer(candidate("sibling", 50, 9, rank=2), Outcome.SKIPPED) == []
+    assert rig.offer(candidate("accept", 51)) == []
+    assert rig.offer(candidate("reject", 52), Outcome.REJECT) == [("reject", "BLOCKED")]
+    assert rig.offer(candidate("drop", 53), Outcome.DROPPED) == [("drop", "BLOCKED")] and len(rig.gate) == 3
+    rig.decide(slow)
+    assert rig.step() == [("slow", "FORWARDED"), ("sibling", "BLOCKED"), ("accept", "FORWARDED")]
+    assert rig.events[-2].code == Code.QUERY_CLOSED
+
+
+@pytest.mark.parametrize(
+    ("between", "pace", "forwarded"),
+    [
+        (Outcome.DROPPED, 1, 34),
+        (Outcome.TIMEOUT, 2, 34),
+        (None, 1, 34),
+        (Outcome.REJECT, 1, 0),
+        (Outcome.DROPPED, 4, 0),
+        (Outcome.DROPPED, -2, 0),
+    ],
+)
+def test_a_judge_that_reaches_every_third_keyframe(between, pace, forwarded):
+    rig = Rig()
+    for n in range(100):
+        if outcome := between if n % 3 else Outcome.ACCEPT:
+            rig.offer(candidate(str(n), 1000 + n, 200 + pace * n, on_route=True), outcome, 0.9)
+    assert sum(event.state == GateState.FORWARDED for event in rig.events) == forwarded
+
+
+def test_a_closure_ends_the_hold_of_its_querys_other_candidate():
+    rig = Rig()
+    rig.offer(candidate("doubtful", on_route=True), Outcome.ACCEPT, 0.9)
+    assert rig.offer(candidate("sure", 50, 20, rank=2)) == [("sure", "FORWARDED"), ("doubtful", "BLOCKED")]
+    assert rig.events[-1].code == Code.QUERY_CLOSED and not rig.gate.flush()
+
+
+def test_a_candidate_that_breaks_a_check_costs_only_itself():
+    rig, good = Rig(use_depth=True), rgbd_keyframe(50, 19.8, 16, np.pi)
+    odd = dataclasses.replace(good, camera=dataclasses.replace(good.camera, matrix=(1.0,)))
+    for name, query in (("odd", odd), ("good", good)):
+        rig.offer(Candidate(name, query, rgbd_keyframe(1, 20, 16, np.pi)))
+    assert [event.code for event in rig.events] == [Code.GATE_ERROR, Code.ACCEPTED]
 
 
 def test_a_dead_auditor_blocks_and_the_order_holds():
@@ -116,7 +171,7 @@ def test_it_waits_for_odometry_and_blocks_when_that_is_stale():
     assert rig.offer(candidate("a", 50)) == []
     rig.gate.add_odometry(OdometrySample(50 * SECOND + 1000, planar_pose(0.5, 0, 0)))
     assert rig.step() == [("a", "FORWARDED")] and rig.events[0].closure.pose is None
-    assert rig.offer(candidate("b", 60)) + rig.step(3) == [("b", "BLOCKED")] and "stale" in rig.events[-1].reason
+    assert rig.offer(candidate("b", 60)) + rig.step(3) == [("b", "BLOCKED")] and rig.events[-1].code == Code.NO_ODOMETRY
 
 
 def test_registration_gives_the_pose_between_base_frames():
@@ -144,3 +199,4 @@ def test_a_failed_registration_blocks(spoil, cause):
     rig = Rig(use_depth=True)
     proposed = Candidate("a", spoil(rgbd_keyframe(50, 19.8, 16, np.pi)), rgbd_keyframe(1, 20, 16, np.pi))
     assert rig.offer(proposed) == [("a", "BLOCKED")] and cause in rig.events[0].reason
+    assert rig.events[0].code == Code.REGISTRATION_FAILED

@@ -4,7 +4,7 @@ import struct
 import cv2
 import numpy as np
 import pytest
-from helpers import STREET
+from helpers import STREET, with_damaged_exif
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -104,6 +104,10 @@ def test_files_look_as_a_person_sees_them():
     assert np.array_equal(decode(saved(np.dstack([RGB, ALPHA]))), RGB)
     assert (decode(saved(np.dstack([RGB, ALPHA * 0]))) == 255).all()
     assert np.array_equal(decode(saved(RGB[..., 0].astype("u2") << 4)), GREY)
+
+
+def test_damaged_exif_leaves_the_picture():
+    assert np.abs(decode(keyframe_picture(with_damaged_exif(STREET))).astype(int) - decode(STREET)).mean() < 4
 
 
 def test_a_folder_is_listed_as_a_person_would(tmp_path):

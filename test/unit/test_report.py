@@ -25,7 +25,7 @@ def test_the_report_in_a_browser_at_10000_pairs(tmp_path):
         run_log.add_keyframe(ref(n), f"=query{n}")
         row = run_log.add_candidate(candidate(str(n), n, 0))
         row.outcome, row.confidence, row.reasoning = (Outcome.REJECT, Outcome.ACCEPT)[n % 2], n % 2 * 0.9, HOSTILE
-        row.state = GateState(n % 2)
+        row.state, row.forwarded = GateState(n % 2), bool(n % 2)
     truth = PairTruth((f"=query{n}", "reference") for n in range(1, 9_999))
     write_results(tmp_path, run_log, *conclude(run_log, truth, list(run_log.names.values()), None))
     first = read_out(tmp_path)[1][0]

@@ -1,7 +1,7 @@
 """A few very easy pairs that a judge must get right before it may accept anything."""
 
 from vpr_audit_ros.audit import scenes
-from vpr_audit_ros.audit.judges.base import Judge, Pair
+from vpr_audit_ros.audit.judges.base import Judge, Pair, ask
 from vpr_audit_ros.errors import AuditError, JudgeUnavailable
 from vpr_audit_ros.types import Outcome
 
@@ -21,7 +21,7 @@ def self_test(judge: Judge) -> None:
     refused = f"the judge {judge.name} failed its self-test, so it may accept nothing"
     last_word, rejected = "", 0
     for description, pair in (unrelated | matching).items():
-        (ruling,) = judge.decide([pair])
+        (ruling,) = ask(judge, [pair])
         if ruling.outcome not in (Outcome.ACCEPT, Outcome.REJECT) and not ruling.invalid_reply:
             raise JudgeUnavailable(f"the judge {judge.name} could not take its self-test: {ruling.reasoning[:500]}")
         if ruling.outcome == Outcome.ACCEPT and description in unrelated:

@@ -2,148 +2,193 @@
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
-from vpr_audit_ros.audit.auditor import SIBLING_FORWARDED, Auditor, verdict_of
+from vpr_audit_ros.audit.auditor import Auditor, verdict_of
 from vpr_audit_ros.audit.judges.base import Ruling, judge_name
+from vpr_audit_ros.audit.triage import Job, Triage
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import Candidate, KeyframeRef, Outcome, Verdict
+from vpr_audit_ros.types import Candidate, GateState, Outcome, Verdict
 
 _MAX_EXPLAINING = 8
 """Unfinished reasonings kept; each holds a copy of the model's cache."""
 _GATE_PATIENCE = 1.0
 """Seconds for which an accept's siblings wait to hear whether the gate still needs them."""
-
-
-@dataclass(eq=False)
-class _Job:
-    candidate: Candidate
-    arrived: float
-    ruling: Ruling | None = None
+_STRAGGLER_CALLS, _STRAGGLER_SHARE = 4, 1 / 3
+"""A call this many times longer than usual, and this share of the deadline, may no longer hold up later accepts."""
 
 
 class WorkQueue:
+    """Jobs start in the order of their arrival, which is the gate's. One that is passed over is dropped at once."""
+
     def __init__(
         self,
         settings: Settings,
         on_decision: Callable[[Verdict], None],
         on_verdict: Callable[[Verdict, Candidate], None],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._settings, self._on_decision, self._on_verdict = settings, on_decision, on_verdict
-        self._judge_name = judge_name(settings)
+        self._settings, self._on_decision, self._on_verdict, self._clock = settings, on_decision, on_verdict, clock
+        self._auditor: Auditor | None = None
+        self.triage = Triage(settings)
         self._changed = threading.Condition()
-        self._waiting: list[_Job] = []
-        self._running: list[_Job] = []
-        self._explaining: list[_Job] = []
-        self._accepts: dict[str, tuple[KeyframeRef, float]] = {}
-        self._closed_queries: deque[KeyframeRef] = deque(maxlen=256)
+        self._waiting: list[Job] = []
+        self._running: list[Job] = []
+        self._explaining: list[Job] = []
+        self._writing = threading.Lock()
+        self._at_gate: dict[str, tuple[Job, float]] = {}
+        """Accepts of which the gate has said nothing yet, with the time of each."""
+        self._held: dict[str, tuple[Job, float]] = {}
         self._calls: dict[int, float] = {}
-        self._stopped = False
+        self._was_full = self._stopped = False
 
     def __len__(self) -> int:
         return len(self._waiting)
 
     def is_stuck(self) -> bool:
         """Whether a call to the judge has outlasted the deadline."""
-        return any(time.monotonic() - since > self._settings.deadline for since in list(self._calls.values()))
+        return any(self._clock() - since > self._settings.deadline for since in list(self._calls.values()))
 
-    def start(self, auditor: Auditor) -> None:
+    def use(self, auditor: Auditor) -> None:
         """Candidates may be submitted before this, while the judge loads."""
-        self._judge_name = auditor.judge.name
-        for _ in range(auditor.judge.concurrency):
-            threading.Thread(target=self._work, args=(auditor,), daemon=True).start()
+        with self._changed:
+            self._auditor = auditor
+            self._skip_needless(self._waiting)
 
     def submit(self, candidate: Candidate) -> None:
         with self._changed:
-            self._waiting.append(_Job(candidate, time.monotonic()))
-            self._skip_closed()
+            self._waiting.append(Job(candidate, self._clock()))
+            self._skip_needless(self._waiting[-1:])
             if len(self._waiting) > self._settings.queue_size:
+                self._was_full = True
                 self._cut_reasoning(self._explaining, "overload")
-                victim = max(self._waiting, key=lambda job: job.candidate.rank)  # the oldest of the least likely
-                self._waiting.remove(victim)
-                self._decide(victim, Ruling(Outcome.DROPPED, reasoning="the queue is full"))
+                self._drop([min(self._waiting, key=self.triage.worth)], "the queue is full")
             self._changed.notify_all()
 
-    def hear_gate(self, candidate_id: str, forwarded: bool) -> None:
+    def hear_gate(self, candidate_id: str, state: GateState) -> None:
         with self._changed:
-            if accept := self._accepts.pop(candidate_id, None):
-                if forwarded:
-                    self._closed_queries.append(accept[0])
-                    self._skip_closed()
-                self._changed.notify_all()
+            accept = self._at_gate.pop(candidate_id, None) or self._held.pop(candidate_id, None)
+            if accept is None or self._auditor is None:
+                return
+            if state == GateState.HELD:
+                self._held[candidate_id] = accept
+            else:
+                self.triage.note_fate(accept[0], forwarded=state == GateState.FORWARDED)
+            if state == GateState.FORWARDED:
+                self._auditor.hear_closure(accept[0].candidate.query.ref)
+                self._skip_needless(self._waiting)
+            self._changed.notify_all()
 
     def expire(self) -> None:
         """Enforce the deadlines. Called from outside the workers, so that it works while a judge hangs."""
         with self._changed:
-            now, deadline = time.monotonic(), self._settings.deadline
+            now, deadline = self._clock(), self._settings.deadline
             self._cut_reasoning(
                 [job for job in self._explaining if now - job.arrived > deadline], "the deadline passed"
             )
             for jobs, where in ((self._running, "with the judge"), (self._waiting, "in the queue")):
-                for job in [job for job in jobs if now - job.arrived > deadline]:
+                for job in [job for job in jobs if now - job.arrived > deadline or self._is_straggler(job, now)]:
                     jobs.remove(job)
-                    self._decide(job, Ruling(Outcome.TIMEOUT, reasoning=f"still {where} after {deadline:g} s"))
-            self._accepts = {name: accept for name, accept in self._accepts.items() if now - accept[1] < deadline}
+                    self._decide(
+                        job, Ruling(Outcome.TIMEOUT, reasoning=f"still {where} after {now - job.arrived:.1f} s")
+                    )
+            for accepts, lifetime in ((self._at_gate, deadline), (self._held, deadline + self._settings.hold_time)):
+                for name in [name for name, (_, since) in accepts.items() if now - since > lifetime]:
+                    del accepts[name]
             self._changed.notify_all()
 
     def stop(self, why: str) -> None:
         with self._changed:
             self._stopped = True
             self._cut_reasoning(self._explaining, why)
-            for job in self._running + self._waiting:
-                self._decide(job, Ruling(Outcome.DROPPED, reasoning=why))
-            self._running, self._waiting = [], []
+            self._waiting, self._running = self._running + self._waiting, []
+            self._drop(self._waiting, why)
             self._changed.notify_all()
 
-    def _work(self, auditor: Auditor) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._stopped or self._ready() or self._explaining)
-                if self._stopped:
-                    return
-                batch = self._ready()[: auditor.judge.batch_size]
-                self._waiting = [job for job in self._waiting if job not in batch]
-                self._running += batch
-                explained = None if batch else self._explaining[0]
-            if explained is not None:
-                self._explain(explained)
-                continue
-            self._calls[threading.get_ident()] = time.monotonic()
-            rulings = auditor.audit([job.candidate for job in batch])
-            del self._calls[threading.get_ident()]
-            self.expire()
-            with self._changed:
-                for job, ruling in zip(batch, rulings, strict=True):
-                    if job in self._running:  # else it timed out, and that decision stands
-                        self._running.remove(job)
-                        self._decide(job, ruling)
+    def work(self) -> None:
+        """Until stop(). Run this in as many threads as the judge takes calls at once."""
+        while not self._stopped:
+            if not self.step():
+                with self._changed:
+                    if not self._ready(self._waiting[:1]):
+                        self._changed.wait(_GATE_PATIENCE)
 
-    def _explain(self, job: _Job) -> None:
+    def step(self) -> bool:
+        """Make one call to the judge, or else write a little reasoning. False if there was nothing to do."""
+        assert self._auditor is not None
+        with self._changed:
+            batch = self._next_batch(self._auditor)
+        if not batch:
+            return self._explain()
+        started = self._calls[threading.get_ident()] = self._clock()
+        rulings = self._auditor.audit([job.candidate for job in batch])
+        del self._calls[threading.get_ident()]
+        with self._changed:
+            if any(ruling.outcome in (Outcome.ACCEPT, Outcome.REJECT) for ruling in rulings):
+                self.triage.note_call(self._clock() - started)
+            self.expire()
+            for job, ruling in zip(batch, rulings, strict=True):
+                if job in self._running:  # else it timed out, and that decision stands
+                    self._running.remove(job)
+                    self._decide(job, ruling)
+        return True
+
+    def _next_batch(self, auditor: Auditor) -> list[Job]:
+        judge, now = auditor.judge, self._clock()
+        plan = self.triage.plan(self._waiting, now, judge.batch_size * judge.concurrency, self._was_full)
+        batch, self._was_full = self._ready(plan)[: judge.batch_size], False
+        # The gate would wait for these, and make every later accept wait too.
+        passed = self._waiting[: self._waiting.index(batch[-1] if batch else plan[0])] if plan else self._waiting
+        planned = set(plan)
+        self._drop([job for job in passed if job not in planned], "the judge has no time for it")
+        for job in batch:
+            job.started = now
+            self._waiting.remove(job)
+            self._running.append(job)
+        return batch
+
+    def _explain(self) -> bool:
         """One step only, so that a new candidate waits for one token at most."""
+        with self._changed:
+            if not self._explaining or not self._writing.acquire(blocking=False):
+                return False
+            job = self._explaining[0]
         assert job.ruling is not None
         finished = job.ruling.advance()
         with self._changed:
+            self._writing.release()
             if finished and job in self._explaining:
                 self._explaining.remove(job)
                 self._on_verdict(self._verdict(job), job.candidate)
+        return True
 
-    def _ready(self) -> list[_Job]:
-        now = time.monotonic()
-        at_gate = {query for query, since in self._accepts.values() if now - since < _GATE_PATIENCE}
-        busy = at_gate | {job.candidate.query.ref for job in self._running}
-        return [job for job in self._waiting if job.candidate.rank <= 1 or job.candidate.query.ref not in busy]
+    def _ready(self, jobs: Sequence[Job]) -> list[Job]:
+        """A second chance waits to see whether its query still needs it."""
+        now = self._clock()
+        at_gate = [job for job, since in self._at_gate.values() if now - since < _GATE_PATIENCE]
+        busy = {job.candidate.query.ref for job in at_gate + self._running}
+        return [job for job in jobs if job.candidate.rank <= 1 or job.candidate.query.ref not in busy]
 
-    def _skip_closed(self) -> None:
-        for job in [job for job in self._waiting if job.candidate.query.ref in self._closed_queries]:
+    def _is_straggler(self, job: Job, now: float) -> bool:
+        patience = max(_STRAGGLER_CALLS * self.triage.call_seconds, _STRAGGLER_SHARE * self._settings.deadline)
+        return now - job.started > patience and any(later.arrived > job.arrived for later, _ in self._at_gate.values())
+
+    def _skip_needless(self, jobs: Sequence[Job]) -> None:
+        for job in list(jobs):
+            if self._auditor is not None and (ruling := self._auditor.skip(job.candidate)):
+                self._waiting.remove(job)
+                self._decide(job, ruling)
+
+    def _drop(self, jobs: Sequence[Job], why: str) -> None:
+        for job in list(jobs):
             self._waiting.remove(job)
-            self._decide(job, Ruling(Outcome.SKIPPED, reasoning=SIBLING_FORWARDED))
+            self._decide(job, Ruling(Outcome.DROPPED, reasoning=why))
 
-    def _decide(self, job: _Job, ruling: Ruling) -> None:
+    def _decide(self, job: Job, ruling: Ruling) -> None:
         job.ruling = ruling
         if ruling.outcome == Outcome.ACCEPT:
-            self._accepts[job.candidate.id] = (job.candidate.query.ref, time.monotonic())
+            self._at_gate[job.candidate.id] = job, self._clock()
+            self.triage.note_accept(job)
         self._on_decision(self._verdict(job))
         if ruling.rest is None:
             self._on_verdict(self._verdict(job), job.candidate)
@@ -151,16 +196,16 @@ class WorkQueue:
             self._explaining.append(job)
             self._cut_reasoning(self._explaining[:-_MAX_EXPLAINING], "overload")
 
-    def _cut_reasoning(self, jobs: list[_Job], why: str) -> None:
+    def _cut_reasoning(self, jobs: list[Job], why: str) -> None:
         for job in list(jobs):
             assert job.ruling is not None
             self._explaining.remove(job)
-            job.ruling = Ruling(
-                job.ruling.outcome, job.ruling.confidence, job.ruling.reasoning
-            )  # a worker may hold the old one
+            # A copy, as a worker may be writing to the old one.
+            job.ruling = Ruling(job.ruling.outcome, job.ruling.confidence, job.ruling.reasoning)
             job.ruling.cut(why)
             self._on_verdict(self._verdict(job), job.candidate)
 
-    def _verdict(self, job: _Job) -> Verdict:
+    def _verdict(self, job: Job) -> Verdict:
         assert job.ruling is not None
-        return verdict_of(job.candidate, job.ruling, self._judge_name, time.monotonic() - job.arrived)
+        name = self._auditor.judge.name if self._auditor else judge_name(self._settings)
+        return verdict_of(job.candidate, job.ruling, name, self._clock() - job.arrived)

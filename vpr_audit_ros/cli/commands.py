@@ -8,11 +8,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from vpr_audit_ros.audit.auditor import Auditor, verdict_of
-from vpr_audit_ros.audit.judges.registry import load_judge
+from vpr_audit_ros.api import audit_pair
 from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.demo import drive
-from vpr_audit_ros.errors import AuditError, ImageError
+from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation import baselines
 from vpr_audit_ros.evaluation.datasets import (
     Dataset,
@@ -27,11 +26,9 @@ from vpr_audit_ros.evaluation.results import conclude, make_folder, write_result
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.runner import Evaluation
 from vpr_audit_ros.evaluation.truth_files import TruthOptions, load_truth
-from vpr_audit_ros.images import Picture, decode, keyframe_picture
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Inputs, Source
 from vpr_audit_ros.sources.opening import open_source
-from vpr_audit_ros.types import Candidate, Keyframe, KeyframeRef
 
 T = TypeVar("T", Inputs, TruthOptions)
 
@@ -44,16 +41,7 @@ def run(arguments: Namespace, variants: list[Settings]) -> None:
 
 
 def pair(arguments: Namespace, settings: Settings) -> None:
-    keyframes = []
-    for index, path in enumerate(arguments.images):
-        picture = Picture.read(path)
-        try:
-            decode(picture)
-        except ImageError as error:
-            raise AuditError(f"{path}: {error}") from None
-        keyframes.append(Keyframe(KeyframeRef("pair", index, index), keyframe_picture(picture)))
-    auditor, candidate = Auditor(load_judge(settings), settings), Candidate("pair", keyframes[0], keyframes[1])
-    verdict = verdict_of(candidate, auditor.audit([candidate])[0].finish(), auditor.judge.name)
+    verdict = audit_pair(*arguments.images, **settings.model_dump())
     confidence = None if math.isnan(verdict.confidence) else verdict.confidence
     outcome = verdict.outcome.name.lower()
     _print_fields(
@@ -100,7 +88,7 @@ def play(arguments: Namespace, settings: Settings) -> None:
     truth = load_truth(_options(TruthOptions, arguments), recording.queries, recording.references, recording.bag)
     if arguments.out:
         make_folder(arguments.out)
-    run_log = _play_live(recording.source, settings, show_verdicts=True)
+    run_log = _play_live(recording.source, settings, show_verdicts=True, real_time=arguments.real_time)
     results, maps = conclude(run_log, truth, recording.queries, recording.source)
     if arguments.out:
         write_results(arguments.out, run_log, results, maps)
@@ -144,7 +132,9 @@ def _open_dataset(arguments: Namespace, settings: Settings) -> Dataset:
     if arguments.source:
         return open_recording(arguments.source, _options(Inputs, arguments), settings)
     if _options(Inputs, arguments) != Inputs():
-        raise AuditError("topics, depth and odometry belong to one bag or folder, not to --queries or --pairs")
+        raise AuditError(
+            "topics, depth, odometry and a frame rate belong to one bag or folder, not to --queries or --pairs"
+        )
     return LabelledPairs(arguments.pairs, arguments.image_root) if arguments.pairs else TwoFolders(*folders)
 
 
@@ -158,12 +148,12 @@ def _fit_to_source(settings: Settings, source: Source) -> Settings:
     return settings.changed(use_depth=source.has_depth, use_odom=bool(source.odometry))
 
 
-def _play_live(source: Source, settings: Settings, show_verdicts: bool) -> RunLog:
+def _play_live(source: Source, settings: Settings, show_verdicts: bool, real_time: bool = False) -> RunLog:
     try:
         from vpr_audit_ros.nodes.replay.session import play_source
     except ImportError as error:
         raise AuditError(f"this command needs ROS 2 and the built package ({error}); use ./run, or eval") from None
-    return play_source(source, _fit_to_source(settings, source), show_verdicts)
+    return play_source(source, _fit_to_source(settings, source), show_verdicts, real_time)
 
 
 def _print_fields(fields: dict[str, Any], as_json: bool) -> None:
@@ -182,6 +172,8 @@ def _print_results(results: dict[str, Any], out: Path | None) -> None:
         names = [name for name in ("recall_at_1", "precision", "coverage", "far", "score") if name in each["summary"]]
         figures = "  ".join(f"{name} {figure(each['summary'][name])}" for name in names)
         print(f"{each['describer']}, {each['judge']}: forwarded {each['summary']['forwarded']}  {figures}")
+    if delay := summary.get("closure_delay"):
+        print(f"A closure came {delay['median']:.1f} s after its frame (median), and at worst {delay['worst']:.1f} s.")
     if errors := summary.get("trajectory_error"):
         print(
             f"Trajectory error: {errors['odometry']:.2f} m from odometry alone, {errors['ungated']:.2f} m with every "

@@ -42,6 +42,7 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
     add("--depth-dir", default="", help="for an image folder: a 16-bit depth PNG for each image, in millimetres")
     add("--intrinsics", default="", metavar="FILE", help="for --depth-dir: the 3x3 camera matrix")
     add("--odometry", default="", metavar="FILE", help="for an image folder: a TUM or KITTI pose for each image")
+    add("--frame-rate", default="", metavar="HZ", help="for an image folder: its frames a second; default: 1")
     add = parser.add_argument_group("ground truth").add_argument
     add("--ground-truth", default="", metavar="FILE", help="a CSV of pairs or positions, or a TUM or KITTI trajectory")
     add("--ground-truth-topic", default="", metavar="TOPIC", help="a bag's true poses, odometry or GPS fixes")
@@ -63,7 +64,10 @@ def _parser() -> argparse.ArgumentParser:
 
     play = command("play", "the live nodes on a bag or an image folder")
     play.add_argument("source", type=Path)
-    play.add_argument("--out", type=Path, metavar="DIR", help="write verdicts.csv, results.json and report.html here")
+    play.add_argument("--out", type=Path, metavar="DIR", help="write the closures, the verdicts and a report here")
+    play.add_argument(
+        "--real-time", action="store_true", help="at the recording's pace, as on a robot, without waiting for the judge"
+    )
     _add_inputs(play)
 
     pair = command("pair", "one verdict on two images")
@@ -110,7 +114,7 @@ def _variants(arguments: argparse.Namespace) -> list[Settings]:
     for settings in variants:
         if settings.judge == "geometric" and arguments.model and all(each.judge == "geometric" for each in variants):
             raise AuditError("--model names a VLM, and the judge is geometric; add --judge vlm")
-        if arguments.url and all(each.judge != "server" for each in variants):
+        if arguments.url and all(each.judge in ("vlm", "geometric") for each in variants):
             raise AuditError(f"--url is for the server judge, and the judge is {settings.judge}; add --judge server")
     return list(
         dict.fromkeys(each.changed(model=variants[0].model) if each.judge == "geometric" else each for each in variants)

@@ -1,6 +1,5 @@
 """Each kind of offline input, as the candidates that it gives, a query at a time."""
 
-import itertools
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,15 +8,16 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from vpr_audit_ros.cache import Cache
+from vpr_audit_ros.api import LoopCloser
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.evaluation.baselines import NEAREST
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.truth import PairTruth, Truth
+from vpr_audit_ros.files import read_text
 from vpr_audit_ros.images import Picture, keyframe_picture
-from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
-from vpr_audit_ros.retrieval.retriever import Retriever
-from vpr_audit_ros.settings import Settings, read_text
+from vpr_audit_ros.retrieval.retriever import Ranking, Retriever
+from vpr_audit_ros.retrieval.stage import Retrieved
+from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bag_source import BagSource, find_topic, odometry_in, topics_of
 from vpr_audit_ros.sources.bags import Bag, bag_files
 from vpr_audit_ros.sources.base import Inputs, Source
@@ -34,7 +34,7 @@ _SEARCH_BLOCK = 512
 class Step:
     candidates: list[Candidate] = field(default_factory=list)
     odometry: list[OdometrySample] = field(default_factory=list)
-    ranking: list[tuple[float, KeyframeRef]] = field(default_factory=list)
+    ranking: Ranking = field(default_factory=list)
     """The nearest references by descriptor alone, with their distances, for the baselines."""
 
 
@@ -45,8 +45,10 @@ class Dataset:
     bag: Bag | None = None
     truth: Truth | None = None
     """Labels that come with the input."""
+    recognizer = "builtin"
+    """Or "candidates", if the input brings its own pairs."""
 
-    def steps(self, run_log: RunLog, cache: Cache) -> Iterator[Step]:
+    def steps(self, run_log: RunLog, closer: LoopCloser) -> Iterator[Step]:
         """One for each of the source's frames."""
         raise NotImplementedError
 
@@ -64,16 +66,6 @@ def open_recording(path: Path, inputs: Inputs, settings: Settings) -> Dataset:
     return Recording(BagSource(bag, inputs, settings))
 
 
-def _ranking(
-    retriever: Retriever, query: Keyframe, features: Features, nearest: np.ndarray, recent: int
-) -> list[tuple[float, KeyframeRef]]:
-    rows = nearest[retriever.keyframes_ago(query, nearest) > recent][:NEAREST]
-    descriptor = features.descriptor.astype(np.float32)
-    return [
-        (float(np.linalg.norm(retriever.store.descriptor(row) - descriptor)), retriever.store.ref(row)) for row in rows
-    ]
-
-
 class Recording(Dataset):
     """One bag or folder, as a robot would see it: each frame against the earlier ones."""
 
@@ -82,22 +74,16 @@ class Recording(Dataset):
         self.queries = self.references = source.names()
         self.bag = source.bag if isinstance(source, BagSource) else None
 
-    def steps(self, run_log: RunLog, cache: Cache) -> Iterator[Step]:
-        settings, runs = run_log.settings, (f"run{number}" for number in itertools.count(1))
-        selector = KeyframeSelector(settings.keyframe_interval, name_run=lambda: next(runs))
-        retriever = Retriever(settings, cache)
+    def steps(self, run_log: RunLog, closer: LoopCloser) -> Iterator[Step]:
         for odometry, name, frame in self.source.replay():
-            step = Step(odometry=odometry)
             try:
-                if keyframe := selector.select(frame):
-                    features = retriever.describer.describe(keyframe.image)
-                    nearest = retriever.nearest([features.descriptor])[0]
-                    step.ranking = _ranking(retriever, keyframe, features, nearest, settings.recent_keyframes)
-                    step.candidates = retriever.process(keyframe, features, nearest)
-                    run_log.add_keyframe(keyframe.ref, name)
+                found = closer.retrieval.process(frame)
             except ImageError as error:
                 self.source.skip(name, error)
-            yield step
+                found = Retrieved()
+            if found.keyframe:
+                run_log.add_keyframe(found.keyframe, name)
+            yield Step(found.candidates, odometry, found.ranking(NEAREST))
 
 
 class TwoFolders(Dataset):
@@ -107,11 +93,9 @@ class TwoFolders(Dataset):
         self.queries, self.references = (list(map(str, image_files(folder))) for folder in (queries, references))
         self.source = Source(queries, len(self.queries))
 
-    def steps(self, run_log: RunLog, cache: Cache) -> Iterator[Step]:
-        retriever, skipped = (
-            Retriever(run_log.settings, cache),
-            Source(Path(self.references[0]).parent, len(self.references)),
-        )
+    def steps(self, run_log: RunLog, closer: LoopCloser) -> Iterator[Step]:
+        retriever, skipped = closer.retrieval.retriever, Source(Path(self.references[0]).parent, len(self.references))
+        assert retriever is not None
         for index, name in enumerate(tqdm(self.references, "references", unit="image", leave=False)):
             if described := self._describe(
                 retriever, KeyframeRef("reference", index, (index + 1) * SECOND), name, skipped
@@ -137,7 +121,7 @@ class TwoFolders(Dataset):
             )
             for (query, features), nearest in zip(usable, found, strict=True):
                 run_log.add_keyframe(query.ref, self.queries[query.ref.id])
-                ranking = _ranking(retriever, query, features, nearest[:NEAREST], 0)
+                ranking = retriever.ranking(query, features, nearest[:NEAREST], NEAREST)
                 yield Step(retriever.propose(query, features, nearest), ranking=ranking)
 
     @staticmethod
@@ -154,6 +138,8 @@ class TwoFolders(Dataset):
 
 class LabelledPairs(Dataset):
     """Lines of `path0 path1 0|1`. Each is a query of its own."""
+
+    recognizer = "candidates"
 
     def __init__(self, file: Path, image_root: Path | None) -> None:
         self.queries, self.references, true_pairs = [], [], []
@@ -174,7 +160,7 @@ class LabelledPairs(Dataset):
             raise AuditError(f"{missing}, listed in {file}, does not exist; see --image-root")
         self.source, self.truth = Source(file, len(self.queries)), PairTruth(true_pairs)
 
-    def steps(self, run_log: RunLog, cache: Cache) -> Iterator[Step]:
+    def steps(self, run_log: RunLog, closer: LoopCloser) -> Iterator[Step]:
         for index, names in enumerate(zip(self.queries, self.references, strict=True)):
             refs = [KeyframeRef(role, index, (index + 1) * SECOND) for role in ("query", "reference")]
             try:
@@ -194,6 +180,8 @@ class LabelledPairs(Dataset):
 class RecordedCandidates(Dataset):
     """A bag of `candidates`, to audit again."""
 
+    recognizer = "candidates"
+
     def __init__(self, bag: Bag, inputs: Inputs) -> None:
         topics = topics_of(bag, [CANDIDATE_TYPE])
         self.bag = bag
@@ -211,7 +199,7 @@ class RecordedCandidates(Dataset):
         )
         self.queries = self.references = list(dict.fromkeys(str(read_stamp(end.header.stamp)) for end in ends))
 
-    def steps(self, run_log: RunLog, cache: Cache) -> Iterator[Step]:
+    def steps(self, run_log: RunLog, closer: LoopCloser) -> Iterator[Step]:
         assert self.bag is not None
         odometry = self.source.odometry
         for _, time, message in self.bag.messages([self._topic]):
@@ -222,6 +210,6 @@ class RecordedCandidates(Dataset):
             for ref in (candidate.reference.ref, candidate.query.ref):
                 if ref not in run_log.names:
                     run_log.add_keyframe(ref, str(ref.stamp))
-            yield Step([] if candidate.id in run_log.rows else [candidate], odometry)
+            yield Step([candidate], odometry)
             odometry = []
         run_log.keyframes.sort(key=lambda ref: ref.stamp)

@@ -14,6 +14,7 @@ from vpr_audit_ros.evaluation.report import render_report
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.summary import summarise
 from vpr_audit_ros.evaluation.truth import Truth
+from vpr_audit_ros.poses import pose_to_numbers
 from vpr_audit_ros.sources.base import Source
 
 _COLUMNS = (
@@ -27,7 +28,9 @@ _COLUMNS = (
     "reasoning",
     "gate",
     "gate_reason",
+    "code",
 )
+_CLOSURE_COLUMNS = ("query", "reference", "x", "y", "z", "qx", "qy", "qz", "qw")
 
 
 def conclude(
@@ -42,6 +45,7 @@ def conclude(
     elif not run_log.rows:
         recent = run_log.settings.recent_keyframes
         run_log.notes.append(f"Nothing was proposed. The latest {recent} keyframes never are (recent_keyframes).")
+    run_log.catch_up()
     results = summarise(run_log, truth, queries)
     results["summary"]["unusable_frames"] = source.unusable if source else 0
     results["summary"]["partial"] = run_log.interrupted or bool(source and source.damage)
@@ -69,8 +73,15 @@ def write_results(folder: Path, run_log: RunLog, results: dict[str, Any], maps: 
                 row.rank, row.outcome.name.lower(),
                 "" if math.isnan(row.confidence) else f"{row.confidence:.6f}", str(row.forwarded).lower(),
                 "" if row.correct is None else str(row.correct).lower(),
-                _as_text(row.reasoning), row.state.name.lower(), _as_text(row.gate_reason),
+                _as_text(row.reasoning), row.state.name.lower(), _as_text(row.gate_reason), row.code.value,
             ])  # fmt: skip
+    with _whole_file(folder / "closures.csv") as file:
+        writer = csv.writer(file)
+        writer.writerow(_CLOSURE_COLUMNS)
+        for closure in run_log.closures:
+            names = [_as_text(run_log.name(end)) for end in (closure.query, closure.reference)]
+            pose = closure.pose and [f"{number:.9f}" for number in pose_to_numbers(closure.pose.reference_T_query)]
+            writer.writerow([*names, *(pose or [""] * 7)])
     with _whole_file(folder / "results.json") as file:
         json.dump(results, file, indent=1, allow_nan=False)
     with _whole_file(folder / "report.html") as file:

@@ -9,12 +9,24 @@ from PIL import Image
 
 from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.database import open_database
-from vpr_audit_ros.errors import ImageError
-from vpr_audit_ros.gate.consistency import Blocked
+from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.registration import register
 from vpr_audit_ros.images import Picture, keyframe_picture
+from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import Candidate, Evidence, GateEvent, GateState, KeyframeRef, Outcome, RelativePose, Verdict
+from vpr_audit_ros.types import (
+    Candidate,
+    Closure,
+    Code,
+    Evidence,
+    GateEvent,
+    GateState,
+    Keyframe,
+    KeyframeRef,
+    Outcome,
+    RelativePose,
+    Verdict,
+)
 
 
 @dataclass
@@ -23,20 +35,20 @@ class Row:
     reference: KeyframeRef
     rank: int
     images: tuple[str, str]
-    """Digests, by which the record keeps thumbnails."""
+    """Digests, by which the log keeps thumbnails."""
     evidence: Evidence | None = None
     pose: RelativePose | None = None
+    """The closure's, or for a pair that was not forwarded, the one that it would have had."""
     outcome: Outcome = Outcome.ERROR
     confidence: float = math.nan
     reasoning: str = "no verdict came"
     state: GateState = GateState.NO_VERDICT
+    code: Code = Code.NO_VERDICT
     gate_reason: str = ""
+    forwarded: bool = False
+    """Whether a closure really came out."""
     correct: bool | None = None
     baselines: dict[str, float] = field(default_factory=dict)
-
-    @property
-    def forwarded(self) -> bool:
-        return self.state == GateState.FORWARDED
 
 
 class RunLog:
@@ -48,7 +60,15 @@ class RunLog:
         """Those that could be queries, in order."""
         self.rows: dict[str, Row] = {}
         self.notes: list[str] = []
+        self.closures: list[Closure] = []
         self.interrupted = False
+        self.real_time = False
+        """If set, work that can wait is put off, so that it takes no CPU from the nodes."""
+        self.closure_delays: list[float] = []
+        """In real time: seconds from each closure's query frame to its publication."""
+        self._unregistered: list[Row] = []
+        self._store = KeyframeStore()
+        self._stored: dict[KeyframeRef, int] = {}
         self._cache = cache or Cache()
         self._thumbnail_side = 280 if frames <= 2000 else 128
         self._thumbnails = open_database(None, "CREATE TABLE thumbnails (digest TEXT PRIMARY KEY, jpeg BLOB)", {})
@@ -65,9 +85,11 @@ class RunLog:
         query, reference = candidate.query, candidate.reference
         row = Row(query.ref, reference.ref, candidate.rank, (self._keep(query.image), self._keep(reference.image)))
         row.evidence = candidate.evidence
-        if self.settings.use_depth:  # for every candidate, to show the map without the gate
-            with contextlib.suppress(Blocked):
-                row.pose = register(query, reference)
+        if self.settings.use_depth and self.settings.use_odom:  # to show the map without the gate
+            if self.real_time:
+                self._put_off(row, query, reference)
+            else:
+                _register(row, query, reference)
         return self.rows.setdefault(candidate.id, row)
 
     def add_verdict(self, verdict: Verdict) -> None:
@@ -76,11 +98,30 @@ class RunLog:
 
     def add_event(self, event: GateEvent) -> None:
         row = self.rows[event.candidate_id]
-        row.state, row.gate_reason = event.state, event.reason
+        row.state, row.code, row.gate_reason = event.state, event.code, event.reason
+        if event.closure:
+            self.add_closure(event.closure)
+
+    def add_closure(self, closure: Closure) -> None:
+        row = self.rows[closure.candidate_id]
+        row.forwarded, row.pose = True, closure.pose
+        self.closures.append(closure)
+
+    def catch_up(self) -> None:
+        """Do the work that was put off."""
+        while self._unregistered:
+            if not (row := self._unregistered.pop()).forwarded:
+                _register(row, *(self._store.keyframe(self._stored[end]) for end in (row.query, row.reference)))
 
     def thumbnail(self, digest: str) -> bytes | None:
         found = self._thumbnails.execute("SELECT jpeg FROM thumbnails WHERE digest = ?", (digest,)).fetchone()
         return found and found[0]
+
+    def _put_off(self, row: Row, *ends: Keyframe) -> None:
+        for keyframe in ends:
+            if keyframe.ref not in self._stored:
+                self._stored[keyframe.ref] = self._store.add(keyframe)
+        self._unregistered.append(row)
 
     def _keep(self, image: Picture) -> str:
         if self.thumbnail(image.digest) is None:
@@ -91,8 +132,13 @@ class RunLog:
 
     def _shrink(self, image: Picture) -> bytes:
         buffer = io.BytesIO()
-        with contextlib.suppress(ImageError, OSError):  # the verdict says what is wrong with it
+        with contextlib.suppress(Exception):  # the verdict says what is wrong with it
             opened = Image.open(io.BytesIO(keyframe_picture(image).data))
             opened.thumbnail((self._thumbnail_side,) * 2, Image.Resampling.BILINEAR, reducing_gap=1.0)
             opened.save(buffer, "JPEG", quality=55, optimize=True)
         return buffer.getvalue()
+
+
+def _register(row: Row, query: Keyframe, reference: Keyframe) -> None:
+    with contextlib.suppress(Blocked), blocking_on_faults():
+        row.pose = register(query, reference)

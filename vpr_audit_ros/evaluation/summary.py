@@ -1,4 +1,4 @@
-"""From a record and its ground truth to the figures in results.json."""
+"""From a run's log and its ground truth to the figures in results.json."""
 
 import math
 from collections import Counter
@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from vpr_audit_ros.audit.auditor import HOPELESS
 from vpr_audit_ros.evaluation import metrics
 from vpr_audit_ros.evaluation.run_log import Row, RunLog
 from vpr_audit_ros.evaluation.truth import Truth
 from vpr_audit_ros.poses import angle_of, between, distance_of
-from vpr_audit_ros.types import KeyframeRef, Outcome
+from vpr_audit_ros.types import Code, KeyframeRef, Outcome
 
 
 def summarise(run_log: RunLog, truth: Truth | None, queries: Sequence[str]) -> dict[str, Any]:
@@ -25,8 +24,10 @@ def summarise(run_log: RunLog, truth: Truth | None, queries: Sequence[str]) -> d
         "candidates": len(rows),
         "forwarded": sum(row.forwarded for row in rows),
         "outcomes": {outcome.name.lower(): outcomes[outcome] for outcome in Outcome},
-        "calls_saved": sum(row.reasoning == HOPELESS for row in rows),
+        "calls_saved": sum(row.code == Code.HOPELESS for row in rows),
     }
+    if delays := run_log.closure_delays:
+        summary["closure_delay"] = {"median": float(np.median(delays)), "worst": max(delays)}
     results = {
         "source": run_log.title,
         "judge": run_log.judge,
@@ -50,7 +51,7 @@ def summarise(run_log: RunLog, truth: Truth | None, queries: Sequence[str]) -> d
         "false_forwarded": sum(row.forwarded and row.correct is False for row in rows),
         "second_chances_forwarded": sum(row.forwarded and row.rank > 1 for row in rows),
         "second_chances_false": sum(row.forwarded and row.rank > 1 and row.correct is False for row in rows),
-        "true_skipped": sum(row.reasoning == HOPELESS and row.correct is True for row in rows),
+        "true_skipped": sum(row.code == Code.HOPELESS and row.correct is True for row in rows),
         "revisits": len(revisits),
         "revisits_closed": len(revisits & {run_log.name(row.query) for row in rows if row.forwarded and row.correct}),
         "recall_at_1": metrics.ratio(sum(bool(row.correct) for row in top_of_revisits), len(top_of_revisits)),

@@ -4,12 +4,15 @@ import dataclasses
 from collections import deque
 from dataclasses import dataclass
 
-from vpr_audit_ros.gate.consistency import Blocked, Consistency, Link, blocking_on_faults
-from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import SECOND, Closure, GateEvent, GateState, KeyframeRef
+from cachetools import FIFOCache
 
-_QUERY_GAP, _REFERENCE_GAP = 2, 5
-"""Two closures are neighbours if their ends are at most this many keyframes apart."""
+from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
+from vpr_audit_ros.gate.consistency import Consistency, Link
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.stretches import are_neighbours
+from vpr_audit_ros.types import SECOND, Closure, Code, GateEvent, GateState, KeyframeRef
+
+_QUERIES_KEPT = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,24 +32,33 @@ class Admission:
         self.consistency = Consistency(settings) if settings.use_odom else None
         self.held: list[_Accepted] = []
         self._forwarded: deque[_Accepted] = deque(maxlen=8)
+        self._answered: deque[KeyframeRef] = deque(maxlen=_QUERIES_KEPT)
+        self._closed_queries: FIFOCache[KeyframeRef, bool] = FIFOCache(_QUERIES_KEPT)
 
-    def advance(self, now: KeyframeRef) -> list[GateEvent]:
-        """Move capture time on to a query's."""
+    def advance(self, now: KeyframeRef, answered: bool = True) -> list[GateEvent]:
+        """Move capture time on to a query's. `answered` is false if the auditor never got to the bottom of it."""
 
-        def is_old(accepted: _Accepted) -> bool:
-            query = accepted.closure.query
+        def is_old(query: KeyframeRef) -> bool:
             return query.run != now.run or now.stamp - query.stamp > self._hold_time
 
-        while self._forwarded and is_old(self._forwarded[0]):
+        while self._forwarded and is_old(self._forwarded[0].closure.query):
             self._forwarded.popleft()
-        return self.expire([accepted for accepted in self.held if is_old(accepted)])
+        while self._answered and is_old(self._answered[0]):
+            self._answered.popleft()
+        if answered:
+            self._answered.append(now)
+        return self.expire([accepted for accepted in self.held if is_old(accepted.closure.query)])
 
     def expire(self, which: list[_Accepted]) -> list[GateEvent]:
-        events = [
-            GateEvent(each.closure.candidate_id, GateState.EXPIRED, "no other closure agreed in time") for each in which
-        ]
+        why = Code.UNCORROBORATED, "no other closure agreed in time"
+        events = [GateEvent(each.closure.candidate_id, GateState.EXPIRED, *why) for each in which]
         self.held = [accepted for accepted in self.held if accepted not in which]
         return events
+
+    def require_open(self, query: KeyframeRef) -> None:
+        """A query gets one closure."""
+        if query in self._closed_queries:
+            raise Blocked(Code.QUERY_CLOSED, "its query has a closure already")
 
     def admit(self, closure: Closure, doubtful: bool) -> list[GateEvent]:
         """Raises Blocked if the closure fails a check by itself."""
@@ -60,24 +72,27 @@ class Admission:
             vouched = not doubtful or bool(partners) or any(self._agree(other, new) for other in self._forwarded)
         if not vouched:
             self.held.append(dataclasses.replace(new, risky=bool(risk)))
-            why = risk or "the judge is not sure enough"
-            return [GateEvent(closure.candidate_id, GateState.HELD, f"{why}; waiting for another to agree")]
-        events = self._forward(new, "accepted, and another closure agrees" if risk or doubtful else "accepted")
+            code, why = (Code.MOVES_MAP, risk) if risk else (Code.DOUBTFUL, "the judge is not sure enough")
+            return [GateEvent(closure.candidate_id, GateState.HELD, code, f"{why}; waiting for another to agree")]
+        events = [self._forward(new, "another closure" if risk or doubtful else "")]
         for partner in partners:
-            if partner in self.held:
-                events += self._release(partner, closure.candidate_id, may_move_map=bool(risk))
+            events += self._release(partner, closure.candidate_id, may_move_map=bool(risk))
+        for rival in [held for held in self.held if held.closure.query in self._closed_queries]:
+            events += self._release(rival, closure.candidate_id, may_move_map=False)
         return events
 
     def _release(self, held: _Accepted, partner_id: str, may_move_map: bool) -> list[GateEvent]:
-        """The map has changed since it was held, and agreement never overrides odometry."""
+        """Check a held closure again. The map has changed since it was held, and agreement never overrides odometry."""
         try:
             with blocking_on_faults():
+                self.require_open(held.closure.query)
                 if self._test(held) and not may_move_map:
                     return []
-                return self._forward(held, f"accepted, and {partner_id} agrees")
+                event = self._forward(held, partner_id)
         except Blocked as why:
-            self.held.remove(held)
-            return [GateEvent(held.closure.candidate_id, GateState.BLOCKED, str(why))]
+            event = why.event(held.closure.candidate_id)
+        self.held.remove(held)
+        return [event]
 
     def _test(self, accepted: _Accepted) -> str:
         return self.consistency.test(accepted.link) if self.consistency and accepted.link else ""
@@ -88,7 +103,9 @@ class Admission:
         # One misleading image, such as a bus that fills the view, fools the judge in every pair that holds it.
         if a.query == b.query or (doubtful and a.reference == b.reference):
             return False
-        neighbours = _near(a.query, b.query, _QUERY_GAP) and _near(a.reference, b.reference, _REFERENCE_GAP)
+        first, last = sorted((a.query.id, b.query.id))
+        between = {query.id for query in self._answered if first < query.id < last}
+        neighbours = are_neighbours((a.query, a.reference), (b.query, b.reference), len(between))
         if not (self.consistency and earlier.link and new.link):
             return neighbours
         if not neighbours and not (a.pose and b.pose) and doubtful:
@@ -96,22 +113,11 @@ class Admission:
         cycle = self.consistency.agree(earlier.link, new.link)
         return neighbours if cycle is None else cycle
 
-    def _forward(self, accepted: _Accepted, reason: str) -> list[GateEvent]:
+    def _forward(self, accepted: _Accepted, partner: str) -> GateEvent:
         closure = accepted.closure
         if self.consistency and accepted.link:
             self.consistency.add(accepted.link)
         self._forwarded.append(accepted)
-        siblings = [
-            held.closure.candidate_id
-            for held in self.held
-            if held.closure.query == closure.query and held is not accepted
-        ]
-        self.held = [held for held in self.held if held.closure.query != closure.query]
-        return [
-            GateEvent(closure.candidate_id, GateState.FORWARDED, reason, closure),
-            *(GateEvent(name, GateState.BLOCKED, "its query has a closure already") for name in siblings),
-        ]
-
-
-def _near(a: KeyframeRef, b: KeyframeRef, gap: int) -> bool:
-    return a.run == b.run and abs(a.id - b.id) <= gap
+        self._closed_queries[closure.query] = True
+        why = (Code.CORROBORATED, f"accepted, and {partner} agrees") if partner else (Code.ACCEPTED, "accepted")
+        return GateEvent(closure.candidate_id, GateState.FORWARDED, *why, closure)

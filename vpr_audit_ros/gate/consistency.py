@@ -1,39 +1,25 @@
 """Testing a closure against the trajectory's uncertainty and the closures before it."""
 
 import math
-import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import chdtri
 
+from vpr_audit_ros.gate.blocking import Blocked
 from vpr_audit_ros.gate.calibration import Calibration
 from vpr_audit_ros.gate.odometry import Fix, OdometryLog
 from vpr_audit_ros.gate.pose_graph import PoseGraph
 from vpr_audit_ros.gate.uncertain import UncertainPose, isotropic
 from vpr_audit_ros.poses import angle_of, distance_of
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import Closure
+from vpr_audit_ros.types import Closure, Code
 
 _HARMLESS_RADIANS, _HARMLESS_METRES = math.radians(2), 0.1
 _HARMLESS = isotropic(_HARMLESS_RADIANS**2, _HARMLESS_METRES**2)
 """A correction that is plausible under this and the closure's own noise does not move the map far."""
 _LEAST_INFORMATION = 0.5
 """In nats."""
-
-
-class Blocked(Exception):
-    """A check that the user configured failed, or could not be made."""
-
-
-@contextmanager
-def blocking_on_faults() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, sqlite3.Error) as error:  # from GTSAM, or a full disk
-        raise Blocked(f"the odometry test could not be made: {error}") from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +43,9 @@ class Consistency:
     def place(self, closure: Closure) -> Link:
         query, reference = self.odometry.locate_query(closure.query), self.odometry.locate(closure.reference)
         if query is None:
-            raise Blocked("odometry is stale: there is none at the query's stamp")
+            raise Blocked(Code.NO_ODOMETRY, "odometry is stale: there is none at the query's stamp")
         if reference is None and closure.reference.run == closure.query.run:
-            raise Blocked("there is no odometry at the reference's stamp")
+            raise Blocked(Code.NO_ODOMETRY, "there is no odometry at the reference's stamp")
         return Link(
             query,
             reference,
@@ -79,7 +65,8 @@ class Consistency:
         if link.metric and (distance_of(correction) > _HARMLESS_METRES or angle_of(correction) > _HARMLESS_RADIANS):
             limit = self._calibration.tighten(limit, _position_variance(predicted, link))
         if not (surprise := predicted.surprise(link.measured)) <= limit:
-            raise Blocked(f"it contradicts odometry by {size} (chi-squared {surprise:.1f}, limit {limit:.1f})")
+            why = f"it contradicts odometry by {size} (chi-squared {surprise:.1f}, limit {limit:.1f})"
+            raise Blocked(Code.CONTRADICTS_ODOMETRY, why)
         far = UncertainPose(predicted.pose, _HARMLESS).surprise(link.measured) > self._stated_limit(link)
         return f"it would move the map by {size}" if far else ""
 

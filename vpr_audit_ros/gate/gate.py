@@ -1,22 +1,27 @@
-"""The gate: pairs candidates with their decisions, and settles each exactly once, in candidate order."""
+"""The gate: pairs candidates with their decisions, and settles each exactly once. Accepts go in candidate order."""
 
 import contextlib
-import sqlite3
 import time
 from collections import OrderedDict
 from collections.abc import Callable
 
-from cachetools import FIFOCache
-
 from vpr_audit_ros.gate.admission import Admission
-from vpr_audit_ros.gate.consistency import Blocked, blocking_on_faults
+from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.registration import register
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import Candidate, Closure, GateEvent, GateState, KeyframeRef, OdometrySample, Outcome, Verdict
+from vpr_audit_ros.types import Candidate, Closure, Code, GateEvent, GateState, OdometrySample, Outcome, Verdict
 
 GRACE = 5.0
 """Seconds allowed for a message to cross the network."""
 _MAX_PENDING = 8192
+REFUSALS = {
+    Outcome.REJECT: Code.REJECTED,
+    Outcome.SKIPPED: Code.HOPELESS,
+    Outcome.ERROR: Code.JUDGE_ERROR,
+    Outcome.TIMEOUT: Code.TIMEOUT,
+    Outcome.DROPPED: Code.DROPPED,
+}
+_ANSWERS = (Outcome.ACCEPT, Outcome.REJECT, Outcome.SKIPPED)
 
 
 class Gate:
@@ -25,13 +30,13 @@ class Gate:
         self._admission = Admission(settings)
         self.odometry = self._admission.consistency.odometry if self._admission.consistency else None
         self._pending: OrderedDict[str, tuple[Candidate, float]] = OrderedDict()
+        """Those whose turn has not come. One that was settled early keeps its turn, as that moves capture time on."""
         self._decisions: dict[str, tuple[Verdict, float]] = {}
         self._settled: set[str] = set()
-        self._closed_queries: FIFOCache[KeyframeRef, bool] = FIFOCache(_MAX_PENDING)
         self._last_active = clock()
 
     def __len__(self) -> int:
-        return len(self._pending)
+        return sum(name not in self._settled for name in self._pending)
 
     def add_odometry(self, sample: OdometrySample) -> None:
         if self.odometry is not None:
@@ -55,17 +60,13 @@ class Gate:
             candidate, since = next(iter(self._pending.values()))
             if wait and len(self._pending) <= _MAX_PENDING and self._should_wait(candidate, since):
                 break
-            del self._pending[candidate.id]
-            self._settled.add(candidate.id)
-            verdict, _ = self._decisions.pop(candidate.id, (None, 0))
-            events += self._admission.advance(candidate.query.ref)
-            events += self._settle(candidate, verdict)
-            self._last_active = self._clock()
+            events += self._take_turn(candidate)
+        events += self._settle_refusals_early()
         for name, (_, since) in list(self._decisions.items()):
             if name not in self._pending and (not wait or self._clock() - since > GRACE):
                 del self._decisions[name]
                 self._settled.add(name)
-                events.append(GateEvent(name, GateState.BLOCKED, "the gate never saw this candidate"))
+                events.append(Blocked(Code.BAD_CANDIDATE, "the gate never saw this candidate").event(name))
         # When candidates stop, so does capture time; a hold must end all the same.
         if not self._pending and self._clock() - self._last_active > self._settings.hold_time + self._settings.deadline:
             events += self._admission.expire(self._admission.held)
@@ -75,8 +76,9 @@ class Gate:
         """At the end of the input: everything still open gets its final event."""
         return self.step(wait=False) + self._admission.expire(self._admission.held)
 
-    def has_closed(self, query: KeyframeRef) -> bool:
-        return query in self._closed_queries
+    def close(self) -> None:
+        if self.odometry is not None:
+            self.odometry.close()
 
     def _should_wait(self, candidate: Candidate, since: float) -> bool:
         if candidate.id not in self._decisions:
@@ -90,28 +92,52 @@ class Gate:
             and not self.odometry.has_reached(candidate.query.ref)
         )
 
-    def _settle(self, candidate: Candidate, verdict: Verdict | None) -> list[GateEvent]:
+    def _take_turn(self, candidate: Candidate) -> list[GateEvent]:
+        del self._pending[candidate.id]
+        verdict, _ = self._decisions.pop(candidate.id, (None, 0))
+        self._last_active = self._clock()
         if self.odometry is not None:
-            with contextlib.suppress(sqlite3.Error):  # a later closure into this run needs to know its track
-                self.odometry.locate_query(candidate.query.ref)
+            with contextlib.suppress(Blocked), blocking_on_faults():
+                self.odometry.locate_query(candidate.query.ref)  # a later closure into this run needs its track
+        answered = candidate.rank <= 1 and verdict is not None and verdict.outcome in _ANSWERS
+        events = self._admission.advance(candidate.query.ref, answered)
+        return events if candidate.id in self._settled else events + self._settle(candidate, verdict)
+
+    def _settle_refusals_early(self) -> list[GateEvent]:
+        """What the auditor did not accept changes nothing, so it need not wait behind a slow candidate."""
+        events: list[GateEvent] = []
+        open_queries = set()
+        for name, (candidate, _) in self._pending.items():
+            if name not in self._settled:
+                verdict, _ = self._decisions.get(name, (None, 0))
+                # A skip's reason depends on whether an earlier candidate closes its query.
+                in_turn = (
+                    (Outcome.ACCEPT, Outcome.SKIPPED) if candidate.query.ref in open_queries else (Outcome.ACCEPT,)
+                )
+                if verdict is None or verdict.outcome in in_turn:
+                    open_queries.add(candidate.query.ref)
+                else:
+                    events += self._settle(candidate, verdict)
+        return events
+
+    def _settle(self, candidate: Candidate, verdict: Verdict | None) -> list[GateEvent]:
+        self._settled.add(candidate.id)
         if verdict is None:
-            return [GateEvent(candidate.id, GateState.NO_VERDICT, "no decision came from the auditor")]
+            return [GateEvent(candidate.id, GateState.NO_VERDICT, Code.NO_VERDICT, "no decision came from the auditor")]
         try:
             with blocking_on_faults():
-                events = self._check(candidate, verdict)
+                return self._check(candidate, verdict)
         except Blocked as why:
-            return [GateEvent(candidate.id, GateState.BLOCKED, str(why))]
-        self._closed_queries.update({event.closure.query: True for event in events if event.closure})
-        return events
+            return [why.event(candidate.id)]
 
     def _check(self, candidate: Candidate, verdict: Verdict) -> list[GateEvent]:
         query, reference = candidate.query, candidate.reference
+        if verdict.outcome in (Outcome.ACCEPT, Outcome.SKIPPED):
+            self._admission.require_open(query.ref)
         if verdict.outcome != Outcome.ACCEPT:
-            raise Blocked(f"the outcome is {verdict.outcome.name}")
+            raise Blocked(REFUSALS[verdict.outcome], f"the outcome is {verdict.outcome.name}")
         if query.ref == reference.ref:
-            raise Blocked("the query and the reference are one keyframe")
-        if self.has_closed(query.ref):
-            raise Blocked("its query has a closure already")
+            raise Blocked(Code.BAD_CANDIDATE, "the query and the reference are one keyframe")
         pose = register(query, reference) if self._settings.use_depth else None
         doubtful = candidate.on_route and not verdict.confidence >= 1 - self._settings.false_acceptance
         return self._admission.admit(

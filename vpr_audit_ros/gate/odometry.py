@@ -46,6 +46,9 @@ class OdometryLog:
         self._last_query: tuple[KeyframeRef, int] | None = None
         self._first_track = math.inf
 
+    def close(self) -> None:
+        self._db.close()
+
     def add(self, sample: OdometrySample) -> None:
         """A sample with no valid pose, as from odometry that is lost, leaves a gap."""
         previous, latest = self._previous, self.latest
@@ -89,6 +92,9 @@ class OdometryLog:
     def locate(self, keyframe: KeyframeRef) -> Fix | None:
         tracks = self._db.execute("SELECT track FROM runs WHERE run = ?", (keyframe.run,)).fetchall()
         return next(filter(None, (self._at(track, keyframe.stamp) for (track,) in tracks)), None)
+
+    def history(self) -> Iterator[Fix]:
+        return self._select("ORDER BY track, stamp")
 
     def fixes(self, track: int, after: int, before: int) -> Iterator[Fix]:
         return self._select("WHERE track = ? AND stamp > ? AND stamp < ? ORDER BY stamp", track, after, before)

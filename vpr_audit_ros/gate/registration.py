@@ -9,10 +9,10 @@ import gtsam
 import numpy as np
 
 from vpr_audit_ros.errors import ImageError
-from vpr_audit_ros.gate.consistency import Blocked
+from vpr_audit_ros.gate.blocking import Blocked
 from vpr_audit_ros.images import Picture, decode, decode_depth
 from vpr_audit_ros.poses import angle_of, distance_of, interpolate
-from vpr_audit_ros.types import Camera, Keyframe, RelativePose
+from vpr_audit_ros.types import Camera, Code, Keyframe, RelativePose
 
 _LEAST_INLIERS = 20
 _TOLERANCE = 0.006
@@ -87,9 +87,13 @@ def _both_ways(query_T_reference: np.ndarray, points: np.ndarray, rays: np.ndarr
     return np.linalg.inv(interpolate(first, second, 0.5)), np.outer(difference, difference)
 
 
+def _failed(why: str) -> Blocked:
+    return Blocked(Code.REGISTRATION_FAILED, f"registration failed: {why}")
+
+
 def _require(count: int, what: str) -> None:
     if count < _LEAST_INLIERS:
-        raise Blocked(f"registration failed: {count} {what}, and {_LEAST_INLIERS} are needed")
+        raise _failed(f"{count} {what}, and {_LEAST_INLIERS} are needed")
 
 
 def _covariance(points: np.ndarray, rays: np.ndarray) -> np.ndarray:
@@ -99,7 +103,7 @@ def _covariance(points: np.ndarray, rays: np.ndarray) -> np.ndarray:
     variance = max(float(np.mean((projected[:, 0] - rays) ** 2)), (_TOLERANCE / 6) ** 2)
     information = jacobian.T @ jacobian * _INDEPENDENT_POINTS / len(points) / variance
     if np.linalg.cond(information) > 1e10:
-        raise Blocked("registration failed: the matches lie on one line, or too close together")
+        raise _failed("the matches lie on one line, or too close together")
     return np.linalg.inv(information)
 
 
@@ -114,15 +118,15 @@ def _match(seen: _Landmarks, known: _Landmarks) -> tuple[np.ndarray, np.ndarray]
 
 def _landmarks_of(keyframe: Keyframe, role: str) -> _Landmarks:
     if keyframe.depth is None:
-        raise Blocked(f"registration failed: the {role} has no depth")
+        raise _failed(f"the {role} has no depth")
     if keyframe.camera is None or not min(keyframe.camera.matrix[0], keyframe.camera.matrix[4]) > 0:
-        raise Blocked(f"registration failed: the {role} has no calibrated CameraInfo")
+        raise _failed(f"the {role} has no calibrated CameraInfo")
     if keyframe.base_T_camera is None or not np.isfinite(keyframe.base_T_camera).all():
-        raise Blocked(f"registration failed: neither /tf_static nor camera_mounting places '{keyframe.frame_id}'")
+        raise _failed(f"neither /tf_static nor camera_mounting places '{keyframe.frame_id}'")
     try:
         return _landmarks(keyframe.image, keyframe.depth, keyframe.camera)
     except (ImageError, cv2.error) as error:
-        raise Blocked(f"registration failed on the {role}: {error}") from None
+        raise _failed(f"the {role} cannot be used: {error}") from None
 
 
 @lru_cache(maxsize=16)

@@ -10,12 +10,12 @@ from std_msgs.msg import String
 from vpr_audit_ros import msg
 from vpr_audit_ros.audit.auditor import Auditor
 from vpr_audit_ros.audit.drawing import draw_verdict
-from vpr_audit_ros.audit.judges.base import Judge
 from vpr_audit_ros.audit.judges.registry import load_judge
 from vpr_audit_ros.audit.work_queue import WorkQueue
 from vpr_audit_ros.errors import JudgeUnavailable
-from vpr_audit_ros.nodes.base import ERROR, EVENTS, LATCHED, RELIABLE, WARN, AuditNode, spin
+from vpr_audit_ros.nodes.base import ERROR, WARN, AuditNode, spin
 from vpr_audit_ros.nodes.outlet import Outlet
+from vpr_audit_ros.nodes.qos import EVENTS, LATCHED, RELIABLE
 from vpr_audit_ros.nodes.to_ros import header, rgb_message, verdict_message
 from vpr_audit_ros.sources.from_ros import read_candidate
 from vpr_audit_ros.types import Candidate, GateState, Outcome, Verdict
@@ -26,10 +26,10 @@ _LEVELS = {Outcome.ERROR: ERROR, Outcome.TIMEOUT: ERROR, Outcome.DROPPED: WARN}
 
 
 class AuditorNode(AuditNode):
-    def __init__(self, judge: Judge | None = None) -> None:
-        super().__init__("auditor_node")
+    def __init__(self) -> None:
+        super().__init__("auditor")
         self.activity = "loading"
-        self._decisions = Outlet(self, msg.Verdict, "decisions", {"gate_node"})
+        self._decisions = Outlet(self, msg.Verdict, "decisions", {"gate"})
         self._verdicts = self.create_publisher(msg.Verdict, "verdicts", RELIABLE)
         self._picture = self.create_publisher(Image, "audit_image", 1)
         self._queue = WorkQueue(self.settings, self._publish_decision, self._publish_verdict)
@@ -45,26 +45,30 @@ class AuditorNode(AuditNode):
         self.create_subscription(String, "gate_started", self._hear_gate_start, LATCHED)
         self.every(0.1, self._tick)
         self.every(_REPEAT_PERIOD, self._repeat_decisions)
-        self.in_background(lambda: self._start(judge or load_judge(self.settings)))
+        self.in_background(self._start)
 
     def check(self) -> None:
         self.counts["waiting"], self.counts["open"] = len(self._queue), len(self._unsettled)
+        self.counts["call milliseconds"] = round(1000 * self._queue.triage.call_seconds)
         if self._queue.is_stuck():
             self.report("hung", "the judge is still busy with a candidate that has timed out", ERROR)
 
     def close(self) -> None:
         self._queue.stop("the auditor is stopping")
 
-    def _start(self, judge: Judge) -> None:
+    def _start(self) -> None:
+        judge = load_judge(self.settings)
         self.activity = "testing the judge"
         while self.activity != "ready":
             try:
-                self._queue.start(Auditor(judge, self.settings))
+                self._queue.use(Auditor(judge, self.settings))
                 self.activity = "ready"
             except JudgeUnavailable as error:  # its server may still be starting
                 self.activity = "judge unavailable"
                 self.report("judge", str(error), ERROR)
                 time.sleep(_RETRY_PERIOD)
+        for _ in range(judge.concurrency):
+            self.in_background(self._queue.work)
         self.get_logger().info(f"the judge {judge.name} passed its self-test")
 
     def _hear_candidate(self, message: msg.Candidate) -> None:
@@ -75,7 +79,7 @@ class AuditorNode(AuditNode):
             self._queue.submit(read_candidate(message))
 
     def _hear_event(self, event: msg.GateEvent) -> None:
-        self._queue.hear_gate(event.candidate_id, forwarded=event.state == GateState.FORWARDED)
+        self._queue.hear_gate(event.candidate_id, GateState(event.state))
         if event.state != GateState.HELD:
             with self._lock:
                 self._unsettled.pop(event.candidate_id, None)

@@ -10,11 +10,13 @@ from geometry_msgs.msg import TransformStamped
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
-from vpr_audit_ros.nodes.base import LATCHED, AuditNode
+from vpr_audit_ros.nodes.base import AuditNode
 from vpr_audit_ros.nodes.inputs import Input
+from vpr_audit_ros.nodes.qos import LATCHED
 from vpr_audit_ros.poses import StaticFrames
 from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
-from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_pose, read_stamp
+from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_links, read_stamp
+from vpr_audit_ros.sources.mounting import find_mounting, why_unmounted
 from vpr_audit_ros.types import Camera, Frame
 
 _PATIENCE = 5.0
@@ -36,7 +38,7 @@ class CameraInput:
             self._inputs.append(Input(node, "depth", (Image, CompressedImage), self._hear_depth, 5))
             self._info = Input(node, "camera_info", (CameraInfo,), self._hear_info, 5)
             node.create_subscription(
-                TransformStamped, "camera_mounting", lambda link: self._hear_links([link]), LATCHED
+                TransformStamped, "camera_mounting", lambda link: read_links([link], self._tree), LATCHED
             )
             self._listen_to_tf()
             node.every(0.5, self._release)
@@ -52,12 +54,8 @@ class CameraInput:
             return
         qos = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         self._node.create_subscription(
-            TFMessage, "/tf_static", lambda message: self._hear_links(message.transforms), qos
+            TFMessage, "/tf_static", lambda message: read_links(message.transforms, self._tree), qos
         )
-
-    def _hear_links(self, links: list[TransformStamped]) -> None:
-        for link in links:
-            self._tree.add(link.header.frame_id, link.child_frame_id, read_pose(link.transform))
 
     def _hear_info(self, message: CameraInfo) -> None:
         self._camera = read_camera(message)
@@ -90,16 +88,9 @@ class CameraInput:
                 self._early = frames[-_MAX_EARLY:]
                 return []
         if unplaced:
-            self._node.report(
-                "mounting",
-                f"/tf_static does not link '{self._node.settings.base_frame}' to '{unplaced[0].frame_id}'; "
-                "set base_frame or camera_mounting",
-            )
+            self._node.report("mounting", why_unmounted(self._node.settings, unplaced[0].frame_id))
         return frames
 
     def _with_calibration(self, frame: Frame) -> Frame:
-        settings = self._node.settings
-        mounting = settings.base_T_camera()
-        if mounting is None:
-            mounting = self._tree.lookup(settings.base_frame, frame.frame_id)
+        mounting = find_mounting(self._node.settings, self._tree, frame.frame_id)
         return dataclasses.replace(frame, camera=self._camera, base_T_camera=mounting)

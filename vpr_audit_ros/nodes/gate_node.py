@@ -9,16 +9,17 @@ from std_srvs.srv import Trigger
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.gate.gate import Gate
-from vpr_audit_ros.nodes.base import CLOSURES, ERROR, EVENTS, LATCHED, RELIABLE, AuditNode, spin
+from vpr_audit_ros.nodes.base import ERROR, AuditNode, spin
 from vpr_audit_ros.nodes.inputs import Input
-from vpr_audit_ros.nodes.to_ros import closure_message, read_verdict
+from vpr_audit_ros.nodes.qos import CLOSURES, EVENTS, LATCHED, RELIABLE
+from vpr_audit_ros.nodes.to_ros import closure_message, event_message, read_verdict
 from vpr_audit_ros.sources.from_ros import read_candidate, read_odometry
 from vpr_audit_ros.types import GateEvent, GateState
 
 
 class GateNode(AuditNode):
     def __init__(self) -> None:
-        super().__init__("gate_node")
+        super().__init__("gate")
         self._gate = Gate(self.settings)
         self._closures = self.create_publisher(msg.LoopClosure, "loop_closures", CLOSURES)
         self._events = self.create_publisher(msg.GateEvent, "gate_events", EVENTS)
@@ -38,9 +39,10 @@ class GateNode(AuditNode):
 
     def close(self) -> None:
         self._publish(self._gate.flush())
+        self._gate.close()
 
     def _flush(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
-        self.close()
+        self._publish(self._gate.flush())
         response.success = True
         return response
 
@@ -64,9 +66,7 @@ class GateNode(AuditNode):
         for event in events:
             if event.closure is not None:
                 self._closures.publish(closure_message(event.closure))
-            self._events.publish(
-                msg.GateEvent(candidate_id=event.candidate_id, state=int(event.state), reason=event.reason)
-            )
+            self._events.publish(event_message(event))
             self.counts[event.state.name.lower()] += 1
             if event.state == GateState.NO_VERDICT:
                 self.report("auditor", "candidates are getting no decision from the auditor", ERROR)

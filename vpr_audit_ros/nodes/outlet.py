@@ -5,25 +5,19 @@ import threading
 import time
 from typing import Any
 
-from rclpy.node import Node
+from vpr_audit_ros.nodes.base import AuditNode
+from vpr_audit_ros.nodes.qos import RELIABLE
+from vpr_audit_ros.nodes.roles import listeners
 
-from vpr_audit_ros.nodes.base import RELIABLE, AuditNode
-
-CANDIDATE_LISTENERS = {"auditor_node", "gate_node"}
+CANDIDATE_LISTENERS = {"auditor", "gate"}
 _DISCOVERY_PATIENCE = 15.0
-
-
-def subscribers(node: Node, topic: str) -> dict[bytes, str]:
-    """Node names, by the id of their subscription. A killed node's stays until its DDS lease ends."""
-    known = node.get_subscriptions_info_by_topic(node.resolve_topic_name(topic))
-    return {bytes(info.endpoint_gid): info.node_name for info in known}
 
 
 class Outlet:
     """Keeps its first messages until its listeners are known. DDS would drop them, and discovery can take seconds."""
 
-    def __init__(self, node: AuditNode, kind: Any, topic: str, listeners: set[str]) -> None:
-        self._node, self._topic, self._listeners = node, topic, listeners
+    def __init__(self, node: AuditNode, kind: Any, topic: str, roles: set[str]) -> None:
+        self._node, self._topic, self._roles = node, topic, roles
         self._publisher = node.create_publisher(kind, topic, RELIABLE)
         self._lock = threading.Lock()
         self._kept: list[Any] | None = []
@@ -40,7 +34,7 @@ class Outlet:
                 self._kept.append(message)
 
     def _absent(self) -> set[str]:
-        return self._listeners - set(subscribers(self._node, self._topic).values())
+        return {f"{role}_node" for role in self._roles if not listeners(self._node, self._topic, role)}
 
     def _open_when_heard(self) -> None:
         if self._absent() and time.monotonic() < self._first_used + _DISCOVERY_PATIENCE:

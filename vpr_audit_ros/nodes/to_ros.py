@@ -20,7 +20,10 @@ from vpr_audit_ros.types import (
     Camera,
     Candidate,
     Closure,
+    Code,
     Frame,
+    GateEvent,
+    GateState,
     Keyframe,
     KeyframeRef,
     OdometrySample,
@@ -141,6 +144,16 @@ def closure_message(closure: Closure) -> msg.LoopClosure:
         pose, covariance = pose_message(closure.pose.reference_T_query), closure.pose.covariance.ravel().tolist()
         message.query_in_reference = [PoseWithCovariance(pose=pose, covariance=covariance)]
     return message
+
+
+def event_message(event: GateEvent) -> msg.GateEvent:
+    return msg.GateEvent(
+        candidate_id=event.candidate_id, state=int(event.state), code=event.code.value, reason=event.reason
+    )
+
+
+def read_event(message: msg.GateEvent) -> GateEvent:
+    return GateEvent(message.candidate_id, GateState(message.state), Code(message.code), message.reason)
 
 
 def _read_ends(message: Any) -> tuple[KeyframeRef, KeyframeRef]:

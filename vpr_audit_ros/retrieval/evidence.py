@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vpr_audit_ros.models.dino import PatchMatches
 from vpr_audit_ros.types import Evidence
+
+if TYPE_CHECKING:  # the auditor reads evidence, and needs no torch for that
+    from vpr_audit_ros.models.dino import PatchMatches
 
 NEIGHBOURS = 3
 """Keyframes at most this far apart along the route are one place."""
@@ -28,7 +31,7 @@ def same_place_table(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Shortlist:
-    matches: PatchMatches
+    matches: "PatchMatches"
     same_place: np.ndarray
     distinctness: np.ndarray
     """Of the query's patches."""

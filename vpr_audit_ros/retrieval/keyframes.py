@@ -1,20 +1,16 @@
 """Choosing which frames become keyframes."""
 
 import itertools
-import uuid
 from collections.abc import Callable
 
 import cv2
 import numpy as np
 
 from vpr_audit_ros.images import KEYFRAME_SIDE, decode_depth, decode_usable, encode_depth, keyframe_picture, shrink
+from vpr_audit_ros.mission import Mission
 from vpr_audit_ros.types import SECOND, TIME_JUMP, Frame, Keyframe, KeyframeRef
 
 _CELL = 10
-
-
-def new_run_name() -> str:
-    return uuid.uuid4().hex[:12]
 
 
 def make_keyframe(frame: Frame, ref: KeyframeRef) -> Keyframe:
@@ -25,17 +21,22 @@ def make_keyframe(frame: Frame, ref: KeyframeRef) -> Keyframe:
 
 
 class KeyframeSelector:
-    def __init__(self, interval: float, keep_still: bool = False, name_run: Callable[[], str] = new_run_name) -> None:
+    def __init__(self, interval: float, keep_still: bool = False, name_run: Callable[[], str] | None = None) -> None:
         self._interval = 0.9 * interval * SECOND  # a camera at exactly that rate jitters round it
         self._keep_still = keep_still
-        self._name_run = name_run
-        self.run = name_run()
+        self._name_run = name_run or Mission().name_run
+        self.run = self._name_run()
         self.repeats = 0
         """Frames in a row whose stamp did not advance."""
         self._ids = itertools.count()
         self._latest_stamp: int | None = None
         self._looked_at: int | None = None
         self._last_cells: np.ndarray | None = None
+
+    def resume(self, last: KeyframeRef) -> None:
+        """Carry on a run that another process began, so that its latest keyframes still count as recent."""
+        self.run, self._ids = last.run, itertools.count(last.id + 1)
+        self._latest_stamp = self._looked_at = last.stamp
 
     def select(self, frame: Frame) -> Keyframe | None:
         """None for a frame that adds nothing. Raises ImageError for one that cannot be used."""

@@ -13,10 +13,11 @@ from vpr_audit_ros.retrieval.index import DescriptorIndex
 from vpr_audit_ros.retrieval.route import Route
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import Candidate, Features, Keyframe
+from vpr_audit_ros.types import Candidate, Features, Keyframe, KeyframeRef
 
 SHORTLIST = 32
 _WIDEST_PLACE = 16
+Ranking = list[tuple[float, KeyframeRef]]
 
 
 class Retriever:
@@ -56,7 +57,13 @@ class Retriever:
         """Propose places for a query that stays out of the map."""
         return self._propose(query, features, nearest)[0]
 
-    def keyframes_ago(self, query: Keyframe, rows: np.ndarray) -> np.ndarray:
+    def ranking(self, query: Keyframe, features: Features, nearest: np.ndarray, count: int) -> Ranking:
+        """The nearest keyframes that could be proposed, with the distances of their descriptors."""
+        rows = nearest[self._keyframes_ago(query, nearest) > self._settings.recent_keyframes][:count]
+        descriptor = features.descriptor.astype(np.float32)
+        return [(float(np.linalg.norm(self.store.descriptor(row) - descriptor)), self.store.ref(row)) for row in rows]
+
+    def _keyframes_ago(self, query: Keyframe, rows: np.ndarray) -> np.ndarray:
         """Infinite for the keyframes of other runs."""
         refs = map(self.store.ref, rows)
         return np.array([query.ref.id - ref.id if ref.run == query.ref.run else np.inf for ref in refs])
@@ -110,7 +117,7 @@ class Retriever:
         """The rows to compare, and which may be proposed. Recent ones may not, but they are the hardest rivals."""
         expected = [row for row in self._route.expected_rows() if row < len(self.store)]
         rows = np.array(list(dict.fromkeys([*expected, *nearest.tolist()])), dtype=int)
-        age = self.keyframes_ago(query, rows)
+        age = self._keyframes_ago(query, rows)
         eligible = age > self._settings.recent_keyframes
         rival_only = ~eligible & (age > 2 * NEIGHBOURS)
         keep = eligible | (rival_only & (np.cumsum(rival_only) <= SHORTLIST // 2))

@@ -31,6 +31,9 @@ class KeyframeStore:
     def __len__(self) -> int:
         return self._count
 
+    def close(self) -> None:
+        self._db.close()
+
     def add(self, keyframe: Keyframe, features: Features | None = None, place: int | None = None) -> int:
         """`place` is the row at which this place was first seen, if that is an earlier one."""
         row, ref = self._count, keyframe.ref
@@ -72,6 +75,9 @@ class KeyframeStore:
 
     def ref(self, row: int) -> KeyframeRef:
         return KeyframeRef(*self._one("run, id, stamp", "keyframes", row))
+
+    def latest(self) -> KeyframeRef | None:
+        return self.ref(self._count - 1) if self._count else None
 
     def digest(self, row: int) -> str:
         return self._one("digest", "keyframes", row)[0]

@@ -10,7 +10,8 @@ from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bags import Bag
 from vpr_audit_ros.sources.base import Inputs, Source
-from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_odometry, read_pose, read_stamp
+from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_links, read_odometry, read_stamp
+from vpr_audit_ros.sources.mounting import find_mounting, why_unmounted
 from vpr_audit_ros.types import Camera, Frame, OdometrySample
 
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
@@ -78,6 +79,8 @@ class BagSource(Source):
             raise AuditError(
                 "--depth-dir and --odometry are for image folders; a bag takes --depth-topic and --odom-topic"
             )
+        if inputs.frame_rate:
+            raise AuditError("a frame rate is for image folders; a bag has its own stamps")
         self.bag, self._topic = bag, _choose_camera(bag, inputs)
         super().__init__(Path(bag.path), bag.counts[self._topic], has_depth=bool(inputs.depth_topic), damage=bag.damage)
         self._depth_topic = inputs.depth_topic and find_topic(bag, inputs.depth_topic, IMAGE_TYPES, "depth images")
@@ -86,9 +89,7 @@ class BagSource(Source):
             self.odometry = odometry_in(bag, inputs.odom_topic)
         if self.has_depth:
             self._camera = self._read_camera(inputs.camera_info_topic)
-            self.mounting = settings.base_T_camera()
-            if self.mounting is None:
-                self._read_mounting(settings.base_frame)
+            self._read_mounting(settings)
 
     def names(self) -> list[str]:
         messages = self.bag.messages([self._topic])
@@ -122,15 +123,11 @@ class BagSource(Source):
         name = name or (choices[0] if len(choices) == 1 else beside)
         return read_camera(first_message(self.bag, find_topic(self.bag, name, kind, "CameraInfo")))
 
-    def _read_mounting(self, base_frame: str) -> None:
+    def _read_mounting(self, settings: Settings) -> None:
         tree = StaticFrames()
         for _, _, message in self.bag.messages([topic for topic in self.bag.types if topic.endswith("tf_static")]):
-            for link in message.transforms if message else []:
-                tree.add(link.header.frame_id, link.child_frame_id, read_pose(link.transform))
+            read_links(message.transforms if message else [], tree)
         camera_frame = first_message(self.bag, self._topic).header.frame_id
-        self.mounting = tree.lookup(base_frame, camera_frame)
+        self.mounting = find_mounting(settings, tree, camera_frame)
         if self.mounting is None:
-            raise AuditError(
-                f"the bag's /tf_static does not link '{base_frame}' to '{camera_frame}'; "
-                "set base_frame or camera_mounting"
-            )
+            raise AuditError(f"the bag's {why_unmounted(settings, camera_frame)}")

@@ -24,6 +24,7 @@ class Inputs:
     depth_dir: str = ""
     intrinsics: str = ""
     odometry: str = ""
+    frame_rate: str = ""
 
 
 @dataclass

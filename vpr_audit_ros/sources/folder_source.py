@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 from natsort import natsorted, ns
 
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.images import Picture, decode
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Inputs, Source
+from vpr_audit_ros.sources.mounting import find_mounting
 from vpr_audit_ros.sources.tables import read_numbers
 from vpr_audit_ros.sources.trajectory_files import read_trajectory
 from vpr_audit_ros.types import SECOND, Camera, Frame, OdometrySample
@@ -28,18 +28,21 @@ def image_files(folder: Path) -> list[Path]:
 
 
 class FolderSource(Source):
-    """Frames are one second apart, or at the stamps of the odometry file, which has a line for each."""
+    """Frames come at the frame rate, or at the stamps of the odometry file, which has a line for each."""
 
     def __init__(self, folder: Path, inputs: Inputs, settings: Settings) -> None:
         if inputs.topic or inputs.depth_topic or inputs.odom_topic:
             raise AuditError(f"{folder} is an image folder, which has no topics; see --depth-dir and --odometry")
         self.files = image_files(folder)
         super().__init__(folder, len(self.files), has_depth=bool(inputs.depth_dir))
-        self.mounting = settings.base_T_camera() if settings.camera_mounting else np.eye(4)
-        self.stamps = [(index + 1) * SECOND for index in range(self.length)]
+        self.mounting = find_mounting(settings)
+        rate = _read_frame_rate(inputs.frame_rate or "1")
+        self.stamps = [round((index + 1) * SECOND / rate) for index in range(self.length)]
         if inputs.odometry:
             stamps, poses = read_trajectory(Path(inputs.odometry))
             self._require_one_each(len(poses), f"poses in {inputs.odometry}")
+            if stamps and inputs.frame_rate:
+                raise AuditError(f"{inputs.odometry} has stamps of its own, so leave the frame rate out")
             self.stamps = stamps or self.stamps
             self.odometry = [OdometrySample(stamp, pose) for stamp, pose in zip(self.stamps, poses, strict=True)]
         self._depths: list[Path] = []
@@ -74,3 +77,12 @@ class FolderSource(Source):
     def _require_one_each(self, count: int, what: str) -> None:
         if count != self.length:
             raise AuditError(f"there are {count} {what} and {self.length} images in {self.path}; each image needs one")
+
+
+def _read_frame_rate(text: str) -> float:
+    try:
+        if 0.001 <= float(text) <= 1000:
+            return float(text)
+    except ValueError:
+        pass
+    raise AuditError(f"the frame rate is '{text}', and must be a number of frames a second from 0.001 to 1000")

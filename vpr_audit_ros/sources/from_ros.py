@@ -1,11 +1,12 @@
 """Values from ROS messages. Only field names are used, so rclpy's and rosbags' messages both work."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from vpr_audit_ros.images import Picture, RawImage
-from vpr_audit_ros.poses import pose_from_numbers
+from vpr_audit_ros.poses import StaticFrames, pose_from_numbers
 from vpr_audit_ros.types import SECOND, Camera, Candidate, Evidence, Keyframe, KeyframeRef, OdometrySample
 
 
@@ -33,6 +34,12 @@ def read_pose(message: Any) -> np.ndarray:
     is_pose = hasattr(message, "position")
     t, q = (message.position, message.orientation) if is_pose else (message.translation, message.rotation)
     return pose_from_numbers([t.x, t.y, t.z, q.x, q.y, q.z, q.w])
+
+
+def read_links(links: Iterable[Any], into: StaticFrames) -> None:
+    """From TransformStamped messages."""
+    for link in links:
+        into.add(link.header.frame_id, link.child_frame_id, read_pose(link.transform))
 
 
 def read_odometry(message: Any) -> OdometrySample:

@@ -8,7 +8,7 @@ from decimal import Decimal, InvalidOperation
 from pathlib import Path
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.settings import read_text
+from vpr_audit_ros.files import read_text
 
 
 def read_columns(

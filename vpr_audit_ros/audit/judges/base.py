@@ -33,7 +33,7 @@ class Ruling:
         """Write a little more reasoning, and say whether it is finished."""
         try:
             if self.rest is not None:
-                self.reasoning = next(self.rest)
+                self.reasoning = str(next(self.rest))
         except StopIteration:
             self.rest = None
         except Exception as error:  # the decision has gone out already, and stands
@@ -51,10 +51,12 @@ class Ruling:
 
 
 class Judge(ABC):
-    name: str
+    """To plug one in, subclass this, write decide(), and set `judge` to `module:Class` or `file.py:Class`."""
+
+    name: str = ""
     """The judge and its model, as verdicts show them."""
     version: str = ""
-    """Whatever else the rulings depend on."""
+    """Whatever else the rulings depend on, such as the weights."""
     batch_size = 1
     concurrency = 1
     costly = True
@@ -62,9 +64,31 @@ class Judge(ABC):
     reads_context = False
     """Whether it uses more of a pair than the two images."""
 
+    def __init__(self, settings: Settings | None = None) -> None:  # noqa: B027
+        """A judge that the `judge` setting names is made with the settings."""
+
     @abstractmethod
-    def decide(self, pairs: Sequence[Pair]) -> list[Ruling]: ...
+    def decide(self, pairs: Sequence[Pair]) -> list[Ruling]:
+        """One ruling for each pair, in order."""
+
+
+def ask(judge: Judge, pairs: Sequence[Pair]) -> list[Ruling]:
+    """A judge that raises, or breaks the contract, blocks these pairs and no others."""
+    try:
+        rulings = list(judge.decide(pairs))
+        if len(rulings) != len(pairs):
+            raise ValueError(f"it gave {len(rulings)} rulings for {len(pairs)} pairs")
+        for ruling in rulings:
+            if not (isinstance(ruling, Ruling) and isinstance(ruling.outcome, Outcome)):
+                raise TypeError(f"it gave {ruling!r}, where a Ruling with an Outcome is needed")
+            ruling.confidence, ruling.reasoning = float(ruling.confidence), str(ruling.reasoning)
+            if ruling.confidence < 0 or ruling.confidence > 1:
+                raise ValueError(f"its confidence is {ruling.confidence}, and must be from 0 to 1, or NaN")
+    except (Exception, SystemExit) as error:
+        return [Ruling(Outcome.ERROR, reasoning=f"the judge failed: {error!r}") for _ in pairs]
+    return rulings
 
 
 def judge_name(settings: Settings) -> str:
-    return f"{settings.judge} ({settings.patch_model if settings.judge == 'geometric' else settings.model})"
+    models = {"geometric": settings.patch_model, "vlm": settings.model, "server": settings.model}
+    return f"{settings.judge} ({models[settings.judge]})" if settings.judge in models else settings.judge

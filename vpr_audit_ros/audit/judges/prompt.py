@@ -10,7 +10,7 @@ from PIL import Image
 from qwen_vl_utils import smart_resize
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.settings import read_text
+from vpr_audit_ros.files import read_text
 
 ANSWER_START = '{"is_same_place":'
 """Ends at the colon: a trailing space would be a token of its own."""

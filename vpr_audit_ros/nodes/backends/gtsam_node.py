@@ -11,8 +11,9 @@ from vpr_audit_ros import msg
 from vpr_audit_ros.gate.odometry import Fix, OdometryLog
 from vpr_audit_ros.gate.pose_graph import PoseGraph
 from vpr_audit_ros.gate.uncertain import UncertainPose
-from vpr_audit_ros.nodes.base import CLOSURES, LATCHED, RELIABLE, AuditNode, spin
+from vpr_audit_ros.nodes.base import AuditNode, spin
 from vpr_audit_ros.nodes.inputs import Input
+from vpr_audit_ros.nodes.qos import CLOSURES, LATCHED, RELIABLE
 from vpr_audit_ros.nodes.to_ros import header, pose_message, read_closure, read_verdict
 from vpr_audit_ros.poses import angle_of, between, distance_of
 from vpr_audit_ros.sources.from_ros import read_odometry, read_stamp
@@ -24,12 +25,14 @@ _PATH_DISTANCE, _PATH_ANGLE = 0.25, 0.2
 
 class GtsamNode(AuditNode):
     def __init__(self) -> None:
-        super().__init__("gtsam_node")
-        self._odometry = OdometryLog(self.settings)
+        super().__init__("gtsam")
+        self._odometry = OdometryLog(self.settings, self.mission.path("gtsam"))
         self._graph = PoseGraph(self._odometry)
         self._waiting: list[tuple[Closure, float]] = []
         self._loops: list[tuple[Fix, Fix]] = []
         self._frame_id, self._changed = "", False
+        for fix in self._odometry.history():  # after a restart; the closures come again by themselves
+            self._extend_path(fix)
         self._path = self.create_publisher(Path, "path", LATCHED)
         self._markers = self.create_publisher(Marker, "closure_markers", LATCHED)
         self._input = Input(self, "odom", (Odometry,), self._hear_odometry, 2000)
@@ -48,11 +51,14 @@ class GtsamNode(AuditNode):
     def _hear_odometry(self, message: Odometry) -> None:
         self._frame_id = self._frame_id or message.header.frame_id
         self._odometry.add(read_odometry(message))
-        if (fix := self._odometry.latest) is not None:
-            step = between(self._graph.nodes[-1].pose, fix.pose) if self._graph.nodes else None
-            if step is None or distance_of(step) > _PATH_DISTANCE or angle_of(step) > _PATH_ANGLE:
-                self._graph.reach(fix)
-                self._changed = True
+        if self._odometry.latest is not None:
+            self._extend_path(self._odometry.latest)
+
+    def _extend_path(self, fix: Fix) -> None:
+        step = between(self._graph.nodes[-1].pose, fix.pose) if self._graph.nodes else None
+        if step is None or distance_of(step) > _PATH_DISTANCE or angle_of(step) > _PATH_ANGLE:
+            self._graph.reach(fix)
+            self._changed = True
 
     def _hear_frame(self, report: msg.FrameReport) -> None:
         if report.run:
@@ -64,7 +70,8 @@ class GtsamNode(AuditNode):
     def _update(self) -> None:
         waiting, self._waiting = self._waiting, []
         for closure, since in waiting:
-            query, reference = self._odometry.locate_query(closure.query), self._odometry.locate(closure.reference)
+            query = self._odometry.locate(closure.query) or self._odometry.locate_query(closure.query)
+            reference = self._odometry.locate(closure.reference)
             if query and reference:
                 self._graph.add_closure(
                     reference, query, UncertainPose.of_closure(closure.pose, self.settings.place_sigma)
@@ -79,7 +86,7 @@ class GtsamNode(AuditNode):
                 self.report(
                     "closure", f"{closure.candidate_id} is left out: this node heard no odometry at one of its ends"
                 )
-        if self._changed:
+        if self._changed and self._frame_id:
             self._changed = False
             self._graph.settle()
             self._publish()

@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 import cv2
+import diskcache
 import numpy as np
 from geometry_msgs.msg import TransformStamped
 from sensor_msgs.msg import CameraInfo, CompressedImage
@@ -13,8 +14,9 @@ from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.images import Picture, encode_depth
 from vpr_audit_ros.nodes import to_ros
 from vpr_audit_ros.nodes.backends.keyframe_pairs import KeyframePairs
-from vpr_audit_ros.nodes.base import ERROR, LATCHED, RELIABLE, AuditNode, spin
+from vpr_audit_ros.nodes.base import ERROR, AuditNode, spin
 from vpr_audit_ros.nodes.outlet import Outlet
+from vpr_audit_ros.nodes.qos import LATCHED, RELIABLE
 from vpr_audit_ros.sources.from_ros import read_camera, read_pose
 from vpr_audit_ros.types import SECOND, Closure, Frame
 
@@ -25,7 +27,7 @@ _CAMERA_FRAME = "rtabmap_camera"
 
 class RtabmapNode(AuditNode):
     def __init__(self) -> None:
-        super().__init__("rtabmap_node")
+        super().__init__("rtabmap")
         if not (self.settings.use_depth or self.settings.report_only):
             raise AuditError(
                 "RTAB-Map's links need a metric pose, and so depth: set use_depth:=true, or report_only:=true"
@@ -35,9 +37,9 @@ class RtabmapNode(AuditNode):
             from rtabmap_msgs.srv import AddLink
         except ImportError:
             raise AuditError("backend rtabmap needs rtabmap_msgs; install it, or source RTAB-Map's workspace") from None
-        self._ids: dict[int, int] = {}
+        self._ids = diskcache.Index(self.mission.path("rtabmap_ids")) if self.mission.folder else {}
         """RTAB-Map's node ids, by stamp."""
-        self._newest = (0, 0)
+        self._newest = max(self._ids.items(), default=(0, 0))
         self._unconfirmed: dict[frozenset[int], float] = {}
         self.create_subscription(MapData, "rtabmap/mapData", self._hear_map_data, 20)
         if self.settings.report_only:
@@ -45,7 +47,7 @@ class RtabmapNode(AuditNode):
             self.create_subscription(Info, "rtabmap/info", self._hear_info, 20)
             return
         self._image, self._depth, self._camera = (
-            Outlet(self, kind, topic, {"retrieval_node"})
+            Outlet(self, kind, topic, {"retrieval"})
             for kind, topic in ((CompressedImage, "image"), (CompressedImage, "depth"), (CameraInfo, "camera_info"))
         )
         self._mounting = self.create_publisher(TransformStamped, "camera_mounting", LATCHED)

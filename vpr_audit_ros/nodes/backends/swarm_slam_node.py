@@ -9,14 +9,15 @@ from vpr_audit_ros import msg
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.images import RawImage
 from vpr_audit_ros.nodes.backends.keyframe_pairs import KeyframePairs
-from vpr_audit_ros.nodes.base import CLOSURES, RELIABLE, AuditNode, spin
+from vpr_audit_ros.nodes.base import AuditNode, spin
+from vpr_audit_ros.nodes.qos import CLOSURES, RELIABLE
 from vpr_audit_ros.sources.from_ros import read_image
 from vpr_audit_ros.types import Frame
 
 
 class SwarmSlamNode(AuditNode):
     def __init__(self) -> None:
-        super().__init__("swarm_slam_node")
+        super().__init__("swarm_slam")
         try:
             from cslam_common_interfaces.msg import IntraRobotLoopClosure, KeyframeRGB
         except ImportError:

@@ -1,10 +1,12 @@
 """Feeding a recording to the nodes. Only inputs and /clock are published, never recorded decisions."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from cachetools import FIFOCache
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import TransformStamped
 from nav_msgs.msg import Odometry
@@ -15,37 +17,40 @@ from std_srvs.srv import Trigger
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.gate.gate import GRACE
 from vpr_audit_ros.nodes import to_ros
-from vpr_audit_ros.nodes.base import EVENTS, LATCHED, RELIABLE, AuditNode
-from vpr_audit_ros.nodes.outlet import subscribers
+from vpr_audit_ros.nodes.base import AuditNode
+from vpr_audit_ros.nodes.qos import EVENTS, LATCHED, RELIABLE
+from vpr_audit_ros.nodes.roles import listeners
 from vpr_audit_ros.sources.base import Source
 from vpr_audit_ros.sources.from_ros import read_stamp
-from vpr_audit_ros.types import SECOND, Frame, GateState, OdometrySample
+from vpr_audit_ros.types import SECOND, TIME_JUMP, Frame, GateState, OdometrySample
 
 _FRAME_PATIENCE = 120.0
 _ODOMETRY_BURST = 200
+_ALL_THREE = ("retrieval", "auditor", "gate")
 
 
 class Player:
-    """Each frame waits until the last one's candidates are through the gate, so nothing is lost at any speed."""
-
-    def __init__(self, node: AuditNode, source: Source, pause: Callable[[], None]) -> None:
-        """`pause` lets messages arrive, and raises to end the replay."""
+    def __init__(self, node: AuditNode, source: Source, pause: Callable[[float], None]) -> None:
+        """`pause` lets messages arrive for up to so many seconds, and raises to end the replay."""
         self._node, self._source, self._pause = node, source, pause
         self.statuses: dict[str, tuple[str, str]] = {}
-        """Each node's state, and its diagnostic message."""
+        """By role: each node's state, and its diagnostic message."""
+        self.sent: FIFOCache[int, tuple[str, float]] = FIFOCache(2**16)
+        """By stamp: each frame's name, and when it was published."""
         self._pids: dict[str, str] = {}
         self._restarted: set[str] = set()
         """Since the current frame was sent."""
-        self._report: msg.FrameReport | None = None
+        self._reports: deque[msg.FrameReport] = deque(maxlen=1024)
         self._judged: set[str] = set()
         self._gated: set[str] = set()
         self._held: set[str] = set()
         self._publishers: dict[str, Any] = {}
         self._old_subscriptions: set[bytes] = set()
         self._clock = node.create_publisher(Clock, "/clock", 10)
-        self._flush = node.create_client(Trigger, "gate_node/flush")
-        node.create_subscription(msg.FrameReport, "frames", partial(setattr, self, "_report"), RELIABLE)
+        self._flush: Any = None
+        node.create_subscription(msg.FrameReport, "frames", self._reports.append, RELIABLE)
         node.create_subscription(
             msg.Verdict, "verdicts", lambda verdict: self._judged.add(verdict.candidate_id), RELIABLE
         )
@@ -54,64 +59,85 @@ class Player:
         node.create_subscription(DiagnosticArray, "/diagnostics", self._hear_diagnostics, 100)
 
     def play(self) -> Iterator[tuple[str, msg.FrameReport]]:
-        """Yields each frame's name and what retrieval made of it."""
+        """Yields each frame's name and what retrieval made of it.
+
+        A frame waits until the last one's candidates are through the gate, so nothing is lost at any speed.
+        """
         for index, (odometry, name, frame) in enumerate(self._source.replay()):
             if index == 0:
-                self._connect(frame, ("retrieval_node", "auditor_node", "gate_node"))
-            report = self._deliver(odometry, name, frame)
-            waiting = set(report.candidate_ids)
-            if report.problem:
-                self._source.skip(name, report.problem)
-            yield name, report
-            self.wait(partial(self._is_through, waiting), self._node.settings.deadline + _FRAME_PATIENCE)
-            self._judged -= waiting
-            self._gated -= waiting
-        self.finish()
+                self._connect(frame, _ALL_THREE)
+            self._deliver(odometry, name, frame)
+            proposed: set[str] = set()
+            yield from self._take_reports(proposed)
+            self.wait(partial(self._is_through, proposed), self._node.settings.deadline + _FRAME_PATIENCE)
+            self._judged -= proposed
+            self._gated -= proposed
+        self._end_holds()
 
-    def play_in_real_time(self) -> None:
-        """For a recognizer of the user's own, which does not say when it is done with a frame."""
-        due, last = 0.0, 0
-        for index, (odometry, _, frame) in enumerate(self._source.replay()):
-            if index == 0:
-                self._connect(frame, ("auditor_node", "gate_node"))
+    def play_in_real_time(self, with_retrieval: bool) -> Iterator[tuple[str, msg.FrameReport]]:
+        """As a camera would, waiting for nobody. Frames that retrieval had no time for are not yielded."""
+        due, last, proposed = 0.0, None, set[str]()
+        for odometry, name, frame in self._source.replay():
+            if last is None:
+                self._connect(frame, _ALL_THREE if with_retrieval else ("auditor", "gate"))
                 due, last = time.monotonic(), frame.stamp
-            due, last = due + max(frame.stamp - last, 0) / SECOND, frame.stamp
+            if frame.stamp >= last or frame.stamp < last - TIME_JUMP:  # else it is late, and goes out at once
+                due, last = due + max(frame.stamp - last, 0) / SECOND, frame.stamp
+            self._pause(0)
             self.wait(lambda: False, due - time.monotonic())
-            self._publish(odometry, frame)
-
-    def finish(self) -> None:
-        """No more frames will come, so nothing can agree with a held closure."""
-        self._flush.call_async(Trigger.Request())
-        self.wait(lambda: not self._held, 10)
+            yield from self._take_reports(proposed)
+            self._publish(odometry, name, frame)
+        if with_retrieval and last is not None:
+            patience = self._node.settings.deadline + 2 * GRACE
+            self.wait(partial(self._has_report, frame.stamp), patience)
+            yield from self._take_reports(proposed)
+            self.wait(lambda: proposed <= self._gated & self._judged, patience)
+            self._end_holds()
 
     def wait(self, is_done: Callable[[], bool], seconds: float = float("inf")) -> bool:
         end = time.monotonic() + seconds
         while not is_done():
-            if time.monotonic() > end:
+            if (left := end - time.monotonic()) < 0:
                 return False
-            self._pause()
+            self._pause(min(left, 0.05))
         return True
 
-    def _deliver(self, odometry: list[OdometrySample], name: str, frame: Frame) -> msg.FrameReport:
+    def _take_reports(self, proposed: set[str]) -> Iterator[tuple[str, msg.FrameReport]]:
+        while self._reports:
+            report = self._reports.popleft()
+            if sent := self.sent.get(read_stamp(report.stamp)):
+                proposed.update(report.candidate_ids)
+                if report.problem:
+                    self._source.skip(sent[0], report.problem)
+                yield sent[0], report
+
+    def _end_holds(self) -> None:
+        """No more frames will come, so nothing can agree with a held closure."""
+        if self._flush is not None and self.wait(self._flush.service_is_ready, 10):
+            self._flush.call_async(Trigger.Request())
+        self.wait(lambda: not self._held, 10)
+
+    def _deliver(self, odometry: list[OdometrySample], name: str, frame: Frame) -> None:
         """A retrieval node that was restarted has lost the frame, and gets it again."""
-        self._report, self._restarted = None, set()
-        self._publish(odometry, frame)
-        while self.wait(lambda: self._has_report(frame.stamp) or "retrieval_node" in self._restarted, _FRAME_PATIENCE):
+        self._restarted = set()
+        self._reports.clear()
+        self._publish(odometry, name, frame)
+        while self.wait(lambda: self._has_report(frame.stamp) or "retrieval" in self._restarted, _FRAME_PATIENCE):
             if self._has_report(frame.stamp):
-                return self._report
-            self._restarted.remove("retrieval_node")
-            self._await_listeners(("retrieval_node",))
-            self._publish([], frame)
+                return
+            self._restarted.remove("retrieval")
+            self._await_listeners(("retrieval",))
+            self._publish([], name, frame)
         raise AuditError(f"the retrieval node did not answer to {name}")
 
     def _has_report(self, stamp: int) -> bool:
-        return self._report is not None and read_stamp(self._report.stamp) == stamp
+        return bool(self._reports) and read_stamp(self._reports[-1].stamp) == stamp
 
     def _is_through(self, candidates: set[str]) -> bool:
         """The gate reports even a candidate whose auditor died, but its reasoning will never come."""
-        return candidates <= self._gated and (candidates <= self._judged or "auditor_node" in self._restarted)
+        return candidates <= self._gated and (candidates <= self._judged or "auditor" in self._restarted)
 
-    def _connect(self, frame: Frame, nodes: tuple[str, ...]) -> None:
+    def _connect(self, frame: Frame, roles: tuple[str, ...]) -> None:
         node, head = self._node, to_ros.header(frame.stamp, frame.frame_id)
         kinds = {"image": type(to_ros.image_message(frame.image, head))}
         if self._source.odometry:
@@ -127,26 +153,23 @@ class Player:
             self._publishers[topic] = node.create_publisher(
                 kind, topic, QoSProfile(depth=2000 if topic == "odom" else 10)
             )
-        self._await_listeners(nodes)
+        self._await_listeners(roles)
 
-    def _await_listeners(self, nodes: tuple[str, ...]) -> None:
-        self.wait(lambda: all(self.statuses.get(name, ("",))[0] == "ready" for name in nodes))
-        self.wait(lambda: all(self._is_heard(topic, nodes) for topic in self._publishers), 30)
+    def _await_listeners(self, roles: tuple[str, ...]) -> None:
+        self.wait(lambda: all(self.statuses.get(role, ("",))[0] == "ready" for role in roles))
+        self.wait(lambda: all(self._is_heard(topic, roles) for topic in self._publishers), 30)
         self.wait(lambda: False, 0.5)  # a subscriber learns of the match a moment after the publisher
         self._old_subscriptions = {
-            key for topic in self._publishers if topic != "odom" for key in subscribers(self._node, topic)
+            key for topic in self._publishers if topic != "odom" for key in listeners(self._node, topic)
         }
 
-    def _is_heard(self, topic: str, nodes: tuple[str, ...]) -> bool:
+    def _is_heard(self, topic: str, roles: tuple[str, ...]) -> bool:
         """A count of subscribers would take RViz, or a node that was killed, for the one that needs the topic."""
-        known = subscribers(self._node, topic)
-        names = {name for key, name in known.items() if key not in self._old_subscriptions}
-        needed = (
-            {"gate_node", "gtsam_node"} & set(self.statuses) if topic == "odom" else {"retrieval_node"} & set(nodes)
-        )
-        return bool(names) and needed <= names
+        needed = {"gate", "gtsam"} & set(self.statuses) if topic == "odom" else {"retrieval"} & set(roles)
+        return all(listeners(self._node, topic, role) - self._old_subscriptions for role in needed or [""])
 
-    def _publish(self, odometry: list[OdometrySample], frame: Frame) -> None:
+    def _publish(self, odometry: list[OdometrySample], name: str, frame: Frame) -> None:
+        self.sent[frame.stamp] = name, time.monotonic()
         head = to_ros.header(frame.stamp, frame.frame_id)
         self._clock.publish(Clock(clock=head.stamp))
         for count, sample in enumerate(odometry, 1):
@@ -161,13 +184,15 @@ class Player:
 
     def _hear_diagnostics(self, array: DiagnosticArray) -> None:
         for status in array.status:
-            namespace, _, name = status.name.rpartition("/")
-            if namespace == self._node.get_namespace().rstrip("/"):
-                values = {item.key: item.value for item in status.values}
-                self.statuses[name], pid = (values.get("state", ""), status.message), values.get("pid", "")
-                if self._pids.get(name, pid) != pid:
-                    self._restarted.add(name)
-                self._pids[name] = pid
+            values = {item.key: item.value for item in status.values}
+            if status.name.rpartition("/")[0] == self._node.get_namespace().rstrip("/") and "role" in values:
+                role, pid = values["role"], values.get("pid", "")
+                if role == "gate" and self._flush is None:
+                    self._flush = self._node.create_client(Trigger, f"{status.name}/flush")
+                self.statuses[role] = values.get("state", ""), status.message
+                if self._pids.get(role, pid) != pid:
+                    self._restarted.add(role)
+                self._pids[role] = pid
 
     def _hear_event(self, event: msg.GateEvent) -> None:
         self._gated.add(event.candidate_id)

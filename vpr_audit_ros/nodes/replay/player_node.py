@@ -1,6 +1,7 @@
 """Replays a bag for the launch file's `bag:=`."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from vpr_audit_ros.nodes.base import AuditNode, spin
@@ -8,23 +9,23 @@ from vpr_audit_ros.nodes.replay.player import Player
 from vpr_audit_ros.sources.base import Inputs
 from vpr_audit_ros.sources.opening import open_source
 
+_TOPICS = ("image_topic", "depth_topic", "camera_info_topic", "odom_topic")
+
 
 class PlayerNode(AuditNode):
     def __init__(self) -> None:
-        super().__init__(
-            "player_node", ("bag", "image_topic", "depth_topic", "camera_info_topic", "odom_topic", "backend")
-        )
-        inputs = Inputs(*(self.own[f"{name}_topic"] for name in ("image", "depth", "camera_info", "odom")))
+        super().__init__("player", ("bag", "backend", "real_time", "frame_rate", *_TOPICS))
+        inputs = replace(Inputs(*(self.own[name] for name in _TOPICS)), frame_rate=self.own["frame_rate"])
         self._source = open_source(Path(self.own["bag"]).expanduser(), inputs, self.settings)
-        self._player = Player(self, self._source, pause=lambda: time.sleep(0.002))
+        self._player = Player(self, self._source, pause=lambda seconds: time.sleep(min(seconds, 0.005)))
         self.in_background(self._play)
 
     def _play(self) -> None:
-        if self.settings.recognizer == "builtin" and self.own["backend"] != "rtabmap":
-            for _ in self._player.play():
-                self.counts["frames"] += 1
-        else:
-            self._player.play_in_real_time()
+        # Any other recognizer does not say when it is done with a frame, so there is nothing to wait for.
+        ours = self.settings.recognizer == "builtin" and self.own["backend"] != "rtabmap"
+        paced = ours and self.own["real_time"].lower() != "true"
+        for _ in self._player.play() if paced else self._player.play_in_real_time(with_retrieval=ours):
+            self.counts["frames"] += 1
         for damage in self._source.damage:
             self.get_logger().warning(f"the replay was partial: {damage}")
         self.get_logger().info(f"finished replaying {self._source.path}")

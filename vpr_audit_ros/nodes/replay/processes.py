@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
-import yaml
 from ament_index_python import get_package_prefix
 
 from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.parameter_files import write_parameters
 
 _PR_SET_PDEATHSIG = 1
 
@@ -37,11 +37,7 @@ class NodeProcesses:
         self._output = output or sys.stderr
         self._folder = tempfile.TemporaryDirectory(prefix="vpr_audit_")
         self._file = Path(self._folder.name, "parameters.yaml")
-        # Quoted, or ROS would read a string such as "007" as a number.
-        values = "".join(
-            f"    {name}: {_scalar(value)}\n" for name, value in {"use_sim_time": False, **parameters}.items()
-        )
-        self._file.write_text(f"/**:\n  ros__parameters:\n{values}", encoding="utf-8")
+        write_parameters(self._file, parameters)
 
     def __enter__(self) -> "NodeProcesses":
         return self
@@ -57,11 +53,8 @@ class NodeProcesses:
                 process.wait()
         self._folder.cleanup()
 
-    def start(self, name: str, command: Sequence[str] = (), ros_arguments: Sequence[str] = ()) -> None:
-        command = command or [
-            sys.executable,
-            str(Path(get_package_prefix("vpr_audit_ros"), "lib", "vpr_audit_ros", name)),
-        ]
+    def start(self, name: str, ros_arguments: Sequence[str] = ()) -> None:
+        command = [sys.executable, str(Path(get_package_prefix("vpr_audit_ros"), "lib", "vpr_audit_ros", name))]
         prctl = ctypes.CDLL(None).prctl
         self.running[name] = subprocess.Popen(
             [*command, "--ros-args", "-r", f"__ns:={self.namespace}", "--params-file", str(self._file), *ros_arguments],
@@ -75,8 +68,3 @@ class NodeProcesses:
         for name, process in self.running.items():
             if process.poll() is not None:
                 raise AuditError(f"{name} stopped with status {process.returncode}; its message is above")
-
-
-def _scalar(value: Any) -> str:
-    style = '"' if isinstance(value, str) else None
-    return yaml.safe_dump(value, default_style=style, width=10**6, allow_unicode=True).splitlines()[0]

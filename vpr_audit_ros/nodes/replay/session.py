@@ -1,7 +1,8 @@
-"""`play` and `demo`: the three nodes as processes, a player, and a record of what they publish."""
+"""`play` and `demo`: the three nodes as processes, a player, and a log of what they publish."""
 
 import logging
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,14 +17,16 @@ from vpr_audit_ros import msg
 from vpr_audit_ros.audit.judges.base import judge_name
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation.run_log import RunLog
-from vpr_audit_ros.nodes.base import EVENTS, RELIABLE, AuditNode
+from vpr_audit_ros.gate.gate import REFUSALS
+from vpr_audit_ros.nodes.base import AuditNode
+from vpr_audit_ros.nodes.qos import CLOSURES, EVENTS, RELIABLE
 from vpr_audit_ros.nodes.replay.player import Player
 from vpr_audit_ros.nodes.replay.processes import NodeProcesses, isolate_ros
-from vpr_audit_ros.nodes.to_ros import read_verdict
+from vpr_audit_ros.nodes.to_ros import read_closure, read_event, read_verdict
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Source
 from vpr_audit_ros.sources.from_ros import read_candidate, read_stamp
-from vpr_audit_ros.types import GateEvent, GateState, KeyframeRef, Outcome, Verdict
+from vpr_audit_ros.types import Closure, GateEvent, GateState, KeyframeRef, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +34,17 @@ log = logging.getLogger(__name__)
 class _Recorder:
     """Topics arrive in no fixed order, so a message waits until its candidate and its frame's name are known."""
 
-    def __init__(self, node: AuditNode, run_log: RunLog, show_verdicts: bool) -> None:
-        self._run_log, self._show_verdicts = run_log, show_verdicts
+    def __init__(
+        self, node: AuditNode, run_log: RunLog, show_verdicts: bool, on_closure: Callable[[Closure], None]
+    ) -> None:
+        self._run_log, self._show_verdicts, self._on_closure = run_log, show_verdicts, on_closure
         self._waiting: list[tuple[str, Callable[[], None]]] = []
         node.create_subscription(
             msg.Candidate, "candidates", lambda message: run_log.add_candidate(read_candidate(message)), RELIABLE
         )
         node.create_subscription(msg.Verdict, "verdicts", self._hear_verdict, RELIABLE)
         node.create_subscription(msg.GateEvent, "gate_events", self._hear_event, EVENTS)
+        node.create_subscription(msg.LoopClosure, "loop_closures", self._hear_closure, CLOSURES)
 
     def catch_up(self) -> bool:
         """Whether nothing is left waiting."""
@@ -50,12 +56,21 @@ class _Recorder:
                 self._waiting.append((name, apply))
         return not self._waiting
 
+    def is_complete(self) -> bool:
+        rows = self._run_log.rows.values()
+        return self.catch_up() and all(row.forwarded == (row.state == GateState.FORWARDED) for row in rows)
+
     def _hear_verdict(self, message: msg.Verdict) -> None:
         self._waiting.append((message.candidate_id, partial(self._add_verdict, read_verdict(message))))
 
     def _hear_event(self, message: msg.GateEvent) -> None:
-        event = GateEvent(message.candidate_id, GateState(message.state), message.reason)
+        event = read_event(message)
         self._waiting.append((event.candidate_id, partial(self._add_event, event)))
+
+    def _hear_closure(self, message: msg.LoopClosure) -> None:
+        closure = read_closure(message)
+        self._on_closure(closure)
+        self._waiting.append((closure.candidate_id, partial(self._run_log.add_closure, closure)))
 
     def _add_verdict(self, verdict: Verdict) -> None:
         self._run_log.add_verdict(verdict)
@@ -63,7 +78,7 @@ class _Recorder:
 
     def _add_event(self, event: GateEvent) -> None:
         self._run_log.add_event(event)
-        if event.state != GateState.BLOCKED or not event.reason.endswith(tuple(Outcome.__members__)):
+        if event.code not in REFUSALS.values():  # those only repeat the verdict
             self._show(event.candidate_id, f"gate {event.state.name}", event.reason)
 
     def _show(self, candidate_id: str, what: str, why: str) -> None:
@@ -74,12 +89,12 @@ class _Recorder:
             sys.stdout.flush()
 
 
-def play_source(source: Source, settings: Settings, show_verdicts: bool) -> RunLog:
-    # The player waits for the judge, so no deadline or queue limit should ever cost a candidate.
-    settings = settings.changed(deadline=3600, queue_size=max(settings.queue_size, settings.max_candidates))
+def play_source(source: Source, settings: Settings, show_verdicts: bool, real_time: bool) -> RunLog:
+    if not real_time:  # the player waits for the judge, so no deadline or queue limit should ever cost a candidate
+        settings = settings.changed(deadline=3600, queue_size=max(settings.queue_size, settings.max_candidates))
     parameters: dict[str, Any] = settings.model_dump(exclude_defaults=True)
     run_log = RunLog(settings, str(source.path), source.length)
-    run_log.judge = judge_name(settings)
+    run_log.judge, run_log.real_time = judge_name(settings), real_time
     isolate_ros()
     with NodeProcesses(parameters) as processes:
         log.info("starting the nodes, with the judge %s", run_log.judge)
@@ -87,7 +102,7 @@ def play_source(source: Source, settings: Settings, show_verdicts: bool) -> RunL
             processes.start(name)
         rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
         overrides = [Parameter(name, value=value) for name, value in parameters.items()]
-        node = AuditNode("player_node", namespace=processes.namespace, parameter_overrides=overrides)
+        node = AuditNode("player", namespace=processes.namespace, parameter_overrides=overrides)
         try:
             _replay(node, processes, source, run_log, show_verdicts)
         except KeyboardInterrupt:
@@ -100,20 +115,29 @@ def play_source(source: Source, settings: Settings, show_verdicts: bool) -> RunL
 
 
 def _replay(node: AuditNode, processes: NodeProcesses, source: Source, run_log: RunLog, show_verdicts: bool) -> None:
-    executor, recorder = SingleThreadedExecutor(), _Recorder(node, run_log, show_verdicts)
+    def time_closure(closure: Closure) -> None:
+        if run_log.real_time and (sent := player.sent.get(closure.query.stamp)):
+            run_log.closure_delays.append(time.monotonic() - sent[1])
+
+    executor, recorder = SingleThreadedExecutor(), _Recorder(node, run_log, show_verdicts, time_closure)
     executor.add_node(node)
 
-    def pause() -> None:
-        executor.spin_once(0.05)
+    def pause(seconds: float) -> None:
+        executor.spin_once(seconds)
         recorder.catch_up()
         processes.require_alive()
-        state, message = player.statuses.get("auditor_node", ("", ""))
+        state, message = player.statuses.get("auditor", ("", ""))
         if state == "judge unavailable":
             raise AuditError(message)
 
     player = Player(node, source, pause)
-    for name, report in tqdm(player.play(), "playing", source.length, unit="frame", leave=False):
+    frames = player.play_in_real_time(with_retrieval=True) if run_log.real_time else player.play()
+    reached = 0
+    for name, report in tqdm(frames, "playing", source.length, unit="frame", leave=False):
+        reached += 1
         if report.run:
             run_log.add_keyframe(KeyframeRef(report.run, report.keyframe_id, read_stamp(report.stamp)), name)
     player.wait(lambda: False, 0.3)  # the recorder's copies of the last messages may lag the player's
-    player.wait(recorder.catch_up, 10)
+    player.wait(recorder.is_complete, 10)
+    if run_log.real_time:
+        run_log.notes.append(f"Played in real time. Retrieval had time to look at {reached} of {source.length} frames.")

@@ -1,0 +1,128 @@
+"""From launch arguments to the nodes that should run, with no ROS.
+
+The launch file imports this in ROS's own Python, so it uses only the standard library and PyYAML.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.mission import Mission
+from vpr_audit_ros.parameter_files import Parameters
+
+_BACKENDS = ("none", "gtsam", "rtabmap", "swarm_slam")
+_TOPICS = {
+    "image": "The camera: Image or CompressedImage",
+    "depth": "Depth aligned with the camera; gives closures a pose",
+    "camera_info": "The camera's calibration; by default beside image_topic",
+    "odom": "Odometry; closures are tested against it",
+}
+_TEXTS = {
+    "judge": "vlm (the default), server, geometric, or your own as module:Class",
+    "model": "Hub name or folder of the VLM, or its name on the server",
+    "url": "Base URL for the server judge",
+    "recognizer": "builtin (the default), matches or candidates",
+    "map_path": "Folder that keeps the map from one launch to the next",
+}
+_SWITCHES = {
+    "use_sim_time": "Follow /clock",
+    "use_depth": "Implied by depth_topic; with backend rtabmap, use its keyframes' depth",
+    "report_only": "With backend rtabmap: audit its own closures and change nothing",
+}
+_OTHERS = {
+    "backend": ", ".join(_BACKENDS),
+    "bag": "A bag or an image folder to replay; the *_topic arguments then name the bag's topics",
+    "real_time": "Replay at the recording's pace, as a robot would get it, without waiting for the judge",
+    "frame_rate": "Frames a second of an image folder; by default 1",
+    "params_file": "A ROS parameter file, which other nodes may share; arguments override it",
+    "namespace": "One for each robot",
+    "name_prefix": "Goes before the name of each node",
+    "rtabmap_namespace": "Where RTAB-Map's node is; by default /rtabmap",
+}
+ARGUMENTS = {f"{name}_topic": text for name, text in _TOPICS.items()} | _TEXTS | _SWITCHES | _OTHERS
+"""An empty one counts as not given, which leaves params_file in charge."""
+
+_FIRST_DELAY, _LONGEST_DELAY, _HEALTHY_RUN = 1.0, 30.0, 60.0
+
+
+@dataclass(frozen=True)
+class PlannedNode:
+    role: str
+    name: str
+    parameters: dict[str, Any]
+    remappings: dict[str, str]
+    restarts: bool = True
+
+
+def plan_nodes(arguments: Mapping[str, str], file: Parameters, mission: Mission) -> list[PlannedNode]:
+    given = dict.fromkeys(ARGUMENTS, "") | dict(arguments)
+    backend = given["backend"] or "none"
+    _check(given, backend)
+    settings = {name: value for name, value in (file.shared | file.own).items() if value != ""} | _settings(given)
+    settings.setdefault("map_path", mission.path("map"))
+    settings |= {"mission_folder": mission.folder, "strict_parameters": " ".join(file.own)}
+    if backend == "gtsam":
+        settings["use_odom"] = True
+    if backend == "swarm_slam" or (backend == "rtabmap" and _is_on("report_only", settings.get("report_only", ""))):
+        settings["recognizer"] = "candidates"
+
+    topics = {name: given[f"{name}_topic"] for name in _TOPICS if given[f"{name}_topic"]}
+    if "image" in topics:
+        folder, slash, _ = topics["image"].removesuffix("/compressed").rpartition("/")
+        topics.setdefault("camera_info", f"{folder}{slash}camera_info")
+    node_topics = topics | (_rtabmap_topics(given["rtabmap_namespace"] or "/rtabmap") if backend == "rtabmap" else {})
+
+    def node(role: str, remappings: dict[str, str], **own: Any) -> PlannedNode:
+        parameters = {name: value for name, value in (settings | file.qos[role] | own).items() if value != ""}
+        return PlannedNode(role, f"{given['name_prefix']}{role}_node", parameters, remappings, role != "player")
+
+    roles = ["auditor", "gate"]
+    roles += [] if str(settings.get("recognizer")).strip().lower() == "candidates" else ["retrieval"]
+    roles += [] if backend == "none" else [backend]
+    nodes = [node(role, node_topics) for role in roles]
+    if given["bag"]:
+        replay = {name: given[name] for name in ("bag", "frame_rate", *(f"{topic}_topic" for topic in _TOPICS))}
+        nodes.append(
+            node("player", topics, backend=backend, real_time=_is_on("real_time", given["real_time"]), **replay)
+        )
+    return nodes
+
+
+def full_namespace(outer: str, own: str) -> str:
+    """Where the nodes run, when a launch file that includes ours has pushed `outer`."""
+    return "/" + "/".join(filter(None, (own if own.startswith("/") else f"{outer}/{own}").split("/")))
+
+
+def restart_delay(last_delay: float, seconds_lived: float) -> float:
+    """A node that keeps dying loads its model ever less often, which leaves the robot its CPU."""
+    return _FIRST_DELAY if seconds_lived >= _HEALTHY_RUN else min(max(2 * last_delay, _FIRST_DELAY), _LONGEST_DELAY)
+
+
+def _check(given: Mapping[str, str], backend: str) -> None:
+    if backend not in _BACKENDS:
+        raise AuditError(f"backend is '{backend}', and must be one of {', '.join(_BACKENDS)}")
+    if not re.fullmatch(r"([A-Za-z_]\w*)?", given["name_prefix"], re.ASCII):
+        raise AuditError(f"name_prefix is '{given['name_prefix']}', and must be a letter and then letters, digits or _")
+
+
+def _settings(given: Mapping[str, str]) -> dict[str, Any]:
+    return (
+        {name: given[name] for name in _TEXTS if given[name]}
+        | {name: _is_on(name, given[name]) for name in _SWITCHES if given[name]}
+        | {f"use_{name}": True for name in ("depth", "odom") if given[f"{name}_topic"]}
+    )
+
+
+def _is_on(name: str, value: Any) -> bool:
+    if str(value).lower() not in ("true", "false", ""):
+        raise AuditError(f"{name} is '{value}', and must be true or false")
+    return str(value).lower() == "true"
+
+
+def _rtabmap_topics(namespace: str) -> dict[str, str]:
+    """Retrieval hears RTAB-Map's keyframes, through the adapter, in place of the camera."""
+    theirs = {f"rtabmap/{name}": f"{namespace.rstrip('/')}/{name}" for name in ("mapData", "mapGraph", "info")}
+    theirs["rtabmap/add_link"] = f"{namespace.rstrip('/')}/rtabmap/add_link"
+    return theirs | {name: f"rtabmap_keyframes/{name}" for name in ("image", "depth", "camera_info", "camera_mounting")}

@@ -1,0 +1,86 @@
+"""Values from what a Python program has at hand: arrays, paths and numbers."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vpr_audit_ros.errors import AuditError, ImageError
+from vpr_audit_ros.images import Picture, RawImage, decode
+from vpr_audit_ros.poses import pose_from_numbers
+from vpr_audit_ros.types import Camera
+
+ImageLike = np.ndarray | Image.Image | str | os.PathLike | bytes
+_COLOURS = {1: "mono", 3: "rgb", 4: "rgba"}
+
+
+def as_image(image: ImageLike) -> RawImage | Picture:
+    if picture := _as_picture(image):
+        return picture
+    pixels = np.asarray(image.convert("RGB") if isinstance(image, Image.Image) and "I" not in image.mode else image)
+    channels = pixels.shape[2] if pixels.ndim == 3 else int(pixels.ndim == 2)
+    if channels not in _COLOURS or pixels.dtype.kind != "u" or pixels.itemsize > 2:
+        raise ImageError(
+            f"an image must be a path, or a uint8 or uint16 array of height x width x RGB; this is {_describe(pixels)}"
+        )
+    return _raw(f"{_COLOURS[channels]}{8 * pixels.itemsize}", pixels)
+
+
+def as_depth(depth: ImageLike) -> RawImage | Picture:
+    if picture := _as_picture(depth):
+        return picture
+    values = np.asarray(depth)
+    if values.ndim < 2 or values.shape[2:] not in ((), (1,)) or not (values.dtype.kind == "f" or values.dtype == "u2"):
+        raise ImageError(
+            f"depth must be height x width, in float metres or uint16 millimetres; this is {_describe(values)}"
+        )
+    return _raw("32FC1", values.astype("f4")) if values.dtype.kind == "f" else _raw("16UC1", values)
+
+
+def as_camera(camera: Camera | Any, image: RawImage | Picture) -> Camera:
+    """From a Camera, or the 3x3 matrix of an undistorted image."""
+    if isinstance(camera, Camera):
+        lens = tuple(np.ravel(camera.matrix).tolist()), tuple(np.ravel(camera.distortion).tolist())
+        return Camera(int(camera.width), int(camera.height), *lens, camera.distortion_model)
+    matrix = np.asarray(camera, float).ravel()
+    if len(matrix) != 9 or not (np.isfinite(matrix).all() and np.array_equal(matrix[6:], [0, 0, 1])):
+        raise AuditError("camera must be a Camera, or the matrix [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]")
+    height, width = (image.height, image.width) if isinstance(image, RawImage) else decode(image).shape[:2]
+    return Camera(width, height, tuple(matrix.tolist()))
+
+
+def as_pose(pose: Any) -> np.ndarray:
+    """From a 4x4 matrix or x y z qx qy qz qw. NaN says that odometry is lost."""
+    values = np.array(pose, float)
+    if values.shape == (7,):
+        return pose_from_numbers(values)
+    if values.shape == (4, 4):
+        rotation = values[:3, :3]
+        rigid = np.allclose(rotation @ rotation.T, np.eye(3), atol=1e-3) and np.allclose(values[3], [0, 0, 0, 1])
+        if not np.isfinite(values).all() or (rigid and np.linalg.det(rotation) > 0):
+            return values
+    raise AuditError("a pose must be a rigid 4x4 matrix whose last row is 0 0 0 1, or x y z qx qy qz qw")
+
+
+def as_stamp(stamp: Any) -> int:
+    whole = isinstance(stamp, int | np.integer) or (isinstance(stamp, float) and stamp.is_integer())
+    if not whole or not 0 <= stamp < 2**63 - 2**32:
+        raise AuditError(f"a stamp must be a whole number of nanoseconds, from 0; this is {stamp!r}")
+    return int(stamp)
+
+
+def _as_picture(image: ImageLike) -> Picture | None:
+    if isinstance(image, str | os.PathLike):
+        return Picture.read(Path(image).expanduser())
+    return Picture(image) if isinstance(image, bytes) else None
+
+
+def _raw(encoding: str, pixels: np.ndarray) -> RawImage:
+    data = pixels.astype(pixels.dtype.newbyteorder("<"), copy=False).tobytes()
+    return RawImage(encoding, pixels.shape[1], len(pixels), len(data) // max(len(pixels), 1), data)
+
+
+def _describe(array: np.ndarray) -> str:
+    return f"{array.dtype} of shape {array.shape}"
