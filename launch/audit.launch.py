@@ -71,10 +71,10 @@ class Supervisor:
             self._nodes[planned.role] = Node(
                 package="vpr_audit_ros",
                 executable=f"{planned.role}_node",
-                name=planned.name,
                 namespace=self._scope["namespace"],
                 parameters=[self._mission.path(f"{planned.role}.yaml")],
-                remappings=list(planned.remappings.items()),
+                # Not name=, with which launch would warn of two such nodes after a restart.
+                remappings=[("__node", planned.name), *planned.remappings.items()],
                 env=self._environment,
                 output="screen",
                 on_exit=lambda event, context: self._on_exit(

@@ -46,3 +46,15 @@ def loop_folder(tmp_path_factory):
     rows = [f"images/{12 + i}.jpg,images/{j}.jpg\n" for i in range(12) for j in range(12) if abs(i - j) <= 1]
     (folder.parent / "truth.csv").write_text("query,reference\n" + "".join(rows))
     return folder
+
+
+@pytest.fixture(scope="session")
+def ros():
+    import rclpy
+
+    from vpr_audit_ros.nodes.replay.processes import isolate_ros
+
+    isolate_ros()
+    rclpy.init(args=[])
+    yield
+    rclpy.shutdown()

@@ -61,7 +61,6 @@ def plan_nodes(arguments: Mapping[str, str], file: Parameters, mission: Mission)
     backend = given["backend"] or "none"
     _check(given, backend)
     settings = {name: value for name, value in (file.shared | file.own).items() if value != ""} | _settings(given)
-    settings.setdefault("map_path", mission.path("map"))
     settings |= {"mission_folder": mission.folder, "strict_parameters": " ".join(file.own)}
     if backend == "gtsam":
         settings["use_odom"] = True

@@ -57,9 +57,7 @@ def read_parameters(path: Path, namespace: str | None = None, name_prefix: str =
 
 def write_parameters(path: Path, values: Mapping[str, Any]) -> None:
     """As a file that any one node can take with --params-file."""
-    lines = "".join(
-        f"    {_scalar(name)}: {_scalar(value)}\n" for name, value in {"use_sim_time": False, **values}.items()
-    )
+    lines = "".join(f"    {_scalar(name)}: {_scalar(value)}\n" for name, value in values.items())
     path.write_text(f"/**:\n  ros__parameters:\n{lines}", encoding="utf-8")
 
 

@@ -7,12 +7,9 @@ from rclpy.serialization import serialize_message
 
 from vpr_audit_ros.images import RawImage
 from vpr_audit_ros.nodes import to_ros
-from vpr_audit_ros.nodes.replay.processes import isolate_ros
 from vpr_audit_ros.sources.bag_writer import BagWriter
 from vpr_audit_ros.sources.bags import typestore
 from vpr_audit_ros.types import SECOND, Closure, Outcome, Verdict
-
-isolate_ros()
 
 
 def write_ours(bag, topic, message):
@@ -38,15 +35,6 @@ def bag(tmp_path_factory):
             writer.camera_info("/cam/camera_info", time, CAMERA)
             writer.odometry("/odom", stamp, pose, time)
     return path
-
-
-@pytest.fixture(scope="session")
-def ros():
-    import rclpy
-
-    rclpy.init(args=[])
-    yield
-    rclpy.shutdown()
 
 
 @pytest.fixture(scope="session")

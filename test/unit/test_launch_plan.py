@@ -68,12 +68,8 @@ def test_with_rtabmap_only_the_player_keeps_the_cameras_topic():
     assert nodes["rtabmap"].remappings["rtabmap/add_link"] == "/slam/rtabmap/add_link"
 
 
-def test_without_map_path_the_map_lives_as_long_as_the_launch():
-    paths = [
-        plan(file)["gate"].parameters["map_path"]
-        for file in (None, Parameters({"map_path": ""}), Parameters({"map_path": "/m"}))
-    ]
-    assert paths == ["/mission/map", "/mission/map", "/m"]
+def test_only_what_was_given_is_passed_on_so_that_a_bring_ups_own_parameters_hold():
+    assert plan(Parameters(shared={"map_path": ""}))["gate"].parameters == {"mission_folder": "/mission"}
 
 
 @pytest.mark.parametrize("name", ["backend", "use_depth", "real_time", "name_prefix"])

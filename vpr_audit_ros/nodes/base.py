@@ -43,7 +43,7 @@ class AuditNode(Node):
         strict = given.pop("strict_parameters", "").split()
         given = {key: value for key, value in given.items() if not key.startswith(_ROS_PARAMETERS)}
         values = meant_for_us(given, strict)
-        self.settings = Settings.parse(values)
+        self.settings = Settings.parse(values | {"map_path": values.get("map_path") or self.mission.path("map")})
         if others := sorted(set(given) - set(values)):
             self.get_logger().warning(f"these are no settings of ours, and are taken to be for other nodes: {others}")
         for key, schema in Settings.model_json_schema()["properties"].items():

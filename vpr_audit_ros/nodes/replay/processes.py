@@ -37,7 +37,7 @@ class NodeProcesses:
         self._output = output or sys.stderr
         self._folder = tempfile.TemporaryDirectory(prefix="vpr_audit_")
         self._file = Path(self._folder.name, "parameters.yaml")
-        write_parameters(self._file, parameters)
+        write_parameters(self._file, {"use_sim_time": False, **parameters})
 
     def __enter__(self) -> "NodeProcesses":
         return self

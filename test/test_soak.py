@@ -22,7 +22,7 @@ from vpr_audit_ros.retrieval.describers import DIMENSION
 from vpr_audit_ros.types import GateState, Outcome
 
 pytestmark = pytest.mark.usefixtures("ros")
-MINUTES = float(os.environ.get("VPR_AUDIT_SOAK_MINUTES", "0"))
+MINUTES = float(os.environ.get("VPR_AUDIT_SOAK_MINUTES", "0.75"))
 NODES = ("retrieval_node", "auditor_node", "gate_node")
 
 
@@ -96,7 +96,7 @@ def soak(server, tmp_path, seconds):
 
 
 def test_every_candidate_gets_one_final_event_through_faults_and_kills(server, tmp_path):
-    soak(server, tmp_path, 45)
+    soak(server, tmp_path, 60 * MINUTES if MINUTES < 10 else 45)
 
 
 @pytest.mark.skipif(MINUTES < 10, reason="set VPR_AUDIT_SOAK_MINUTES to 10 or more")
