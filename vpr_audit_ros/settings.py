@@ -3,6 +3,7 @@
 import difflib
 import logging
 import os
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -78,7 +79,7 @@ class Settings(BaseModel):
     @classmethod
     def _check_judge(cls, text: str) -> str:
         name = text.strip()
-        if name.lower() not in JUDGES and ":" not in name and "." not in name:
+        if name.lower() not in JUDGES and not re.fullmatch(r".+[:.][^\W\d]\w*", name):
             raise ValueError(f"expected {', '.join(JUDGES)}, or a class of your own as module:Class or file.py:Class")
         return name.lower() if name.lower() in JUDGES else name
 

@@ -14,19 +14,23 @@ from probe import Probe
 LAUNCH = ["ros2", "launch", "vpr_audit_ros", "audit.launch.py"]
 
 
-@contextlib.contextmanager
-def launched(bag, *more):
-    pytest.importorskip("ros2launch", reason="ros2 launch is not installed")
-    probe = Probe(f"/robot_{uuid.uuid4().hex[:6]}", {"path": Path})
-    arguments = [f"namespace:={probe.node.get_namespace()}", f"bag:={bag}", "judge:=geometric", "use_sim_time:=true"]
-    arguments += ["image_topic:=/cam/image", "depth_topic:=/cam/depth", "odom_topic:=/odom", *more]
-    with subprocess.Popen([*LAUNCH, *arguments]) as launch:
+def running(probe, command, log=None):
+    with subprocess.Popen(command, stdout=log, stderr=log) as launch:
         try:
             yield probe, psutil.Process(launch.pid)
         finally:
             launch.send_signal(signal.SIGINT)
             probe.close()
     assert launch.returncode == 0
+
+
+@contextlib.contextmanager
+def launched(bag, *more):
+    pytest.importorskip("ros2launch", reason="ros2 launch is not installed")
+    probe = Probe(f"/robot_{uuid.uuid4().hex[:6]}", {"path": Path})
+    arguments = [f"namespace:={probe.node.get_namespace()}", f"bag:={bag}", "judge:=geometric", "use_sim_time:=true"]
+    arguments += ["image_topic:=/cam/image", "depth_topic:=/cam/depth", "odom_topic:=/odom", *more]
+    yield from running(probe, [*LAUNCH, *arguments])
 
 
 @pytest.mark.usefixtures("ros")
@@ -81,13 +85,8 @@ def brought_up(folder, *arguments, scoped=True):
     text = BRING_UP.format(namespace=probe.node.get_namespace(), ours=ours, scoped=scoped)
     (folder / "robot.launch.py").write_text(text)
     command = ["ros2", "launch", folder / "robot.launch.py", *arguments]
-    with (folder / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as launch:
-        try:
-            yield probe, psutil.Process(launch.pid)
-        finally:
-            launch.send_signal(signal.SIGINT)
-            probe.close()
-    assert launch.returncode == 0
+    with (folder / "log").open("w") as log:
+        yield from running(probe, command, log)
 
 
 @pytest.mark.usefixtures("ros")

@@ -82,6 +82,20 @@ def test_choosing_the_camera(tmp_path):
             images_in(bag, **inputs)
 
 
+def test_a_folder_is_stamped_by_its_frame_rate_or_its_odometry_and_never_with_zero(tmp_path):
+    for n, image in enumerate(IMAGES):
+        (tmp_path / f"{n}.jpg").write_bytes(image.data)
+    (tmp_path / "odometry.txt").write_text("".join(f"{n} 0 0 0 0 0 0 1\n" for n in range(3)))
+
+    def stamps(**inputs):
+        return [frame.stamp for _, frame in open_source(tmp_path, Inputs(**inputs), Settings()).frames()]
+
+    assert stamps(frame_rate="4") == [SECOND // 4, SECOND // 2, 3 * SECOND // 4]
+    assert stamps(odometry=str(tmp_path / "odometry.txt")) == [1, SECOND, 2 * SECOND]
+    with pytest.raises(AuditError, match="frame rate is '0'"):
+        stamps(frame_rate="0")
+
+
 def test_zero_stamps_take_the_time_of_recording(tmp_path):
     with BagWriter(tmp_path / "bag") as bag:
         for n, image in enumerate(IMAGES):

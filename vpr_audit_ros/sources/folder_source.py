@@ -43,7 +43,8 @@ class FolderSource(Source):
             self._require_one_each(len(poses), f"poses in {inputs.odometry}")
             if stamps and inputs.frame_rate:
                 raise AuditError(f"{inputs.odometry} has stamps of its own, so leave the frame rate out")
-            self.stamps = stamps or self.stamps
+            # Never zero, which the nodes would replace with their own clock's time.
+            self.stamps = [stamp or 1 for stamp in stamps or self.stamps]
             self.odometry = [OdometrySample(stamp, pose) for stamp, pose in zip(self.stamps, poses, strict=True)]
         self._depths: list[Path] = []
         self._camera = None
