@@ -299,9 +299,12 @@ def test_restarted_nodes_carry_the_mission_on(tmp_path):
 
         def drive(images, start):
             for second, image in enumerate(images, start):
-                probe.send("odom", odometry_message(OdometrySample(second * SECOND, np.eye(4))))
+                odometry = odometry_message(OdometrySample(second * SECOND, np.eye(4)))
+                again = probe.node.create_timer(0.1, partial(probe.send, "odom", odometry))  # a new gate may miss one
+                probe.pause(0.3)
                 proposed = show(probe, second, image).candidate_ids
                 probe.until(lambda proposed=proposed: not probe.unsettled(proposed))
+                again.cancel()
 
         probe.connect("image", CompressedImage)
         probe.connect("odom", Odometry)

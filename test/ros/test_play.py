@@ -4,7 +4,6 @@ import signal
 import subprocess
 import threading
 
-import helpers
 import numpy as np
 import psutil
 import pytest
@@ -52,7 +51,7 @@ def test_in_real_time_play_does_not_wait_for_the_judge(loop_folder, tmp_path, se
 
 @pytest.mark.usefixtures("ros")
 def test_renamed_nodes_find_each_other(loop_folder):
-    parameters = {"judge": f"{helpers.__file__}:ColourJudge", "recent_keyframes": 6, "keyframe_interval": 0.0}
+    parameters = {"judge": "geometric", "recent_keyframes": 6, "keyframe_interval": 0.0}
     with NodeProcesses(parameters) as processes:
         probe = Probe(processes.namespace)
         for name, role in zip("abc", ("retrieval", "auditor", "gate"), strict=True):

@@ -126,6 +126,8 @@ def _replay(node: AuditNode, processes: NodeProcesses, source: Source, run_log: 
         executor.spin_once(seconds)
         recorder.catch_up()
         processes.require_alive()
+        if node.counts["faults"]:  # the results would silently lack a candidate
+            raise AuditError("a message from the nodes could not be recorded; the cause is above")
         state, message = player.statuses.get("auditor", ("", ""))
         if state == "judge unavailable":
             raise AuditError(message)
