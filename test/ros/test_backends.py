@@ -20,21 +20,21 @@ from vpr_audit_ros.types import SECOND, Closure, OdometrySample, RelativePose
 
 
 @pytest.mark.usefixtures("ros")
-@pytest.mark.parametrize("metric", [True, False])
-def test_the_gtsam_back_end_corrects_the_path(metric):
+@pytest.mark.parametrize(("metric", "frame"), [(True, "odom"), (False, "odom"), (True, "")])
+def test_the_gtsam_back_end_corrects_the_path(metric, frame):
     true, drifted = ([np.linalg.matrix_power(planar_pose(4, 0, turn), n) for n in range(60)] for turn in (0.1047, 0.11))
     with pipeline(Settings(), "gtsam_node", hearing={"path": nav.Path, "closure_markers": Marker}) as (probe, _):
         probe.connect("odom", nav.Odometry)
         probe.connect("loop_closures", msg.LoopClosure, CLOSURES)
         for n, pose in enumerate(drifted):
-            probe.send("odom", odometry_message(OdometrySample(n * SECOND, pose, frame_id="odom")))
+            probe.send("odom", odometry_message(OdometrySample(n * SECOND, pose, frame_id=frame)))
         pose = RelativePose(true[59], np.eye(6) * 1e-4) if metric else None
         probe.send("loop_closures", closure_message(Closure("a", ref(59), ref(0), pose=pose)))
         probe.until(lambda: any(marker.points for marker in probe.heard["closure_markers"]))
         probe.pause(0.3)
         path = probe.heard["path"][-1]
         end = between(read_pose(path.poses[0].pose), read_pose(path.poses[-1].pose))
-        assert path.header.frame_id == "odom" and np.linalg.norm(drifted[59][:3, 3]) > 7
+        assert path.header.frame_id == frame and np.linalg.norm(drifted[59][:3, 3]) > 7
         if metric:
             assert np.abs(end - true[59]).max() < 0.02
         else:  # pulled towards the start, but not onto it

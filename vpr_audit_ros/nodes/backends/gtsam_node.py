@@ -30,7 +30,9 @@ class GtsamNode(AuditNode):
         self._graph = PoseGraph(self._odometry)
         self._waiting: list[tuple[Closure, float]] = []
         self._loops: list[tuple[Fix, Fix]] = []
-        self._frame_id, self._changed = "", False
+        self._frame_id: str | None = None
+        """None until odometry is heard. It may then be empty."""
+        self._changed = False
         for fix in self._odometry.history():  # after a restart; the closures come again by themselves
             self._extend_path(fix)
         self._path = self.create_publisher(Path, "path", LATCHED)
@@ -86,14 +88,14 @@ class GtsamNode(AuditNode):
                 self.report(
                     "closure", f"{closure.candidate_id} is left out: this node heard no odometry at one of its ends"
                 )
-        if self._changed and self._frame_id:
+        if self._changed and self._frame_id is not None:
             self._changed = False
             self._graph.settle()
-            self._publish()
+            self._publish(self._frame_id)
 
-    def _publish(self) -> None:
+    def _publish(self, frame_id: str) -> None:
         nodes = zip(self._graph.nodes, self._graph.current(), strict=True)
-        poses = [PoseStamped(header=header(fix.stamp, self._frame_id), pose=pose_message(pose)) for fix, pose in nodes]
+        poses = [PoseStamped(header=header(fix.stamp, frame_id), pose=pose_message(pose)) for fix, pose in nodes]
         self._path.publish(Path(header=poses[-1].header, poses=poses))
         marker = Marker(header=poses[-1].header, ns="closures", type=Marker.LINE_LIST, color=ColorRGBA(g=0.8, a=1.0))
         marker.scale.x = 0.05
