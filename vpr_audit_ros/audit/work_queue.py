@@ -86,8 +86,9 @@ class WorkQueue:
             self._cut_reasoning(
                 [job for job in self._explaining if now - job.arrived > deadline], "the deadline passed"
             )
+            stragglers = self._stragglers(now)
             for jobs, where in ((self._running, "with the judge"), (self._waiting, "in the queue")):
-                for job in [job for job in jobs if now - job.arrived > deadline or self._is_straggler(job, now)]:
+                for job in [job for job in jobs if now - job.arrived > deadline or job in stragglers]:
                     jobs.remove(job)
                     self._decide(
                         job, Ruling(Outcome.TIMEOUT, reasoning=f"still {where} after {now - job.arrived:.1f} s")
@@ -169,9 +170,10 @@ class WorkQueue:
         busy = {job.candidate.query.ref for job in at_gate + self._running}
         return [job for job in jobs if job.candidate.rank <= 1 or job.candidate.query.ref not in busy]
 
-    def _is_straggler(self, job: Job, now: float) -> bool:
+    def _stragglers(self, now: float) -> list[Job]:
         patience = max(_STRAGGLER_CALLS * self.triage.call_seconds, _STRAGGLER_SHARE * self._settings.deadline)
-        return now - job.started > patience and any(later.arrived > job.arrived for later, _ in self._at_gate.values())
+        slow = [job for job in self._running if now - job.started > patience]
+        return [job for job in slow if any(later.arrived > job.arrived for later, _ in self._at_gate.values())]
 
     def _skip_needless(self, jobs: Sequence[Job]) -> None:
         for job in list(jobs):

@@ -69,10 +69,8 @@ class Claims(ABC):
 class StampedClaims(Claims):
     """Matches, which name two images of the current run by their stamps."""
 
-    def __init__(
-        self, store: KeyframeStore, selector: KeyframeSelector, clock: Callable[[], float] = time.monotonic
-    ) -> None:
-        super().__init__(store, clock)
+    def __init__(self, store: KeyframeStore, selector: KeyframeSelector) -> None:
+        super().__init__(store, time.monotonic)
         self._selector = selector
         self._last_query, self._rank = -1, 0
 
