@@ -25,7 +25,7 @@ def look_alike(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 def serve(seconds: float, is_same: Callable[[np.ndarray, np.ndarray], bool], calls: list[float]) -> str:
-    """Returns the URL, and adds each call's duration to `calls`. It states no confidence, so no accept goes alone."""
+    """Returns the URL, and adds each call's duration to `calls`."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:

@@ -1,15 +1,16 @@
-# How a pair's patch matches compare with other places of the same map. The built-in recognizer fills it.
+# What the images' own geometry, the map and the route say of a pair, before any judge is asked.
 
 # Ties the evidence to the two images; it is ignored if they differ.
 string images_digest
-# Mutual patch matches that move with their neighbours.
+# Of the query's 336 patches, those whose match is mutual and moves with its neighbours.
 uint32 coherent
-# Those of them that no rival place matches better.
-uint32 unique
+# Views of other places that the pair was compared with. 0 for a lone pair.
 uint32 rivals
-# The mean of `unique` among the rivals themselves.
+# Keyframes in a row, up to the query, that followed the map's route to this place.
+uint32 keyframes
+# The mean of `coherent` over the rivals.
 float64 chance
-# `unique` again, with each patch shared out among the query's patches that look like it: the whole sky counts once.
-float64 distinct
-# True if the keyframe before the query matched this place beyond doubt.
-bool expected
+# The natural logarithm of the odds that both images show one place. The gate decides by this field alone.
+float64 log_odds
+# The belief, from 0 to 1, that the query shows some other place of the map.
+float64 elsewhere

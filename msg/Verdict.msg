@@ -22,3 +22,7 @@ string reasoning
 string judge
 # Seconds from the candidate's arrival at the auditor to this message.
 float64 latency
+# True if the judge saw the images alone, so that its accept adds to the evidence.
+bool independent
+# The candidate's evidence, or for one that had none, the auditor's measure of the lone pair.
+Evidence[<=1] evidence

@@ -15,12 +15,12 @@ from vpr_audit_ros.audit.judges.base import Judge, Ruling
 from vpr_audit_ros.cli.main import main
 from vpr_audit_ros.demo.building import FOCAL, HEIGHT, WIDTH, Building
 from vpr_audit_ros.demo.drive import planar_pose
-from vpr_audit_ros.images import Picture, decode, encode_depth, encode_jpeg
+from vpr_audit_ros.images import Picture, decode, encode_depth, encode_jpeg, pair_digest
 from vpr_audit_ros.poses import pose_from_numbers
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Inputs
 from vpr_audit_ros.sources.opening import open_source
-from vpr_audit_ros.types import SECOND, Camera, Candidate, Keyframe, KeyframeRef, Outcome
+from vpr_audit_ros.types import SECOND, Camera, Candidate, Evidence, Keyframe, KeyframeRef, Outcome
 
 ROOT = Path(__file__).parents[1]
 STREET, ROOM, MOUNTAINS = (scenes.photograph(draw(), seed=5) for draw in (scenes.street, scenes.room, scenes.mountains))
@@ -34,7 +34,9 @@ def ref(number, run="run"):
     return KeyframeRef(run, number, number * SECOND)
 
 
-def candidate(name, query=50, reference=1, images=(STREET_AGAIN, STREET), **fields):
+def candidate(name, query=50, reference=1, images=(STREET_AGAIN, STREET), log_odds=10.0, **fields):
+    """With evidence that leaves no doubt, unless `log_odds` says otherwise or is None."""
+    fields.setdefault("evidence", None if log_odds is None else Evidence(pair_digest(*images), log_odds))
     return Candidate(name, Keyframe(ref(query), images[0]), Keyframe(ref(reference), images[1]), **fields)
 
 

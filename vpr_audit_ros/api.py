@@ -19,6 +19,7 @@ from vpr_audit_ros.files import read_text
 from vpr_audit_ros.gate.gate import Gate
 from vpr_audit_ros.images import decode, keyframe_picture
 from vpr_audit_ros.mission import Mission
+from vpr_audit_ros.retrieval.masks import read_mask
 from vpr_audit_ros.retrieval.stage import Retrieval
 from vpr_audit_ros.settings import Settings, read_config
 from vpr_audit_ros.sources.from_python import ImageLike, as_camera, as_depth, as_image, as_pose, as_stamp
@@ -138,18 +139,21 @@ class LoopCloser:
 
     def ask_ahead(self, candidates: Sequence[Candidate]) -> None:
         """Put candidates that audit() is about to get to the judge together, if it takes several at once."""
-        judge, wanted = self.auditor.judge, [each for each in candidates if not self.auditor.skip(each)]
+        judge, measured = self.auditor.judge, {each: self.auditor.measure(each) for each in candidates}
+        asked = [each for each in candidates if not self.auditor.skip(measured[each])]
+        wanted = [measured[each] for each in asked]
         batches = [wanted[start : start + judge.batch_size] for start in range(0, len(wanted), judge.batch_size)]
         with ThreadPoolExecutor(judge.concurrency) as pool:
             rulings = (pool.map if judge.concurrency > 1 else map)(self._rule, batches)
-            self._asked_ahead = dict(zip(wanted, itertools.chain.from_iterable(rulings), strict=True))
+            self._asked_ahead = dict(zip(asked, itertools.chain.from_iterable(rulings), strict=True))
 
     def audit(self, candidates: Iterable[Candidate]) -> list[Closure]:
         """Each candidate through the auditor and the gate."""
         verdicts, events = [], []
-        for candidate in candidates:
-            ruling = self.auditor.skip(candidate) or self._asked_ahead.get(candidate) or self._rule([candidate])[0]
-            verdicts.append(verdict_of(candidate, ruling, self.auditor.judge.name))
+        for given in candidates:
+            candidate = self.auditor.measure(given)
+            ruling = self.auditor.skip(candidate) or self._asked_ahead.get(given) or self._rule([candidate])[0]
+            verdicts.append(verdict_of(candidate, ruling, self.auditor.judge))
             self._gate.add_candidate(candidate)
             self._gate.add_decision(verdicts[-1])
             for event in self._gate.step(wait=False):
@@ -202,17 +206,18 @@ def audit_pair(
         with _naming(image):
             decode(picture := keyframe_picture(as_image(image)))
         keyframes.append(Keyframe(KeyframeRef("pair", index, index), picture))
-    parsed, own_judge = _read_settings(config, settings)
+    parsed, own_judge = _read_settings(config, settings | {"corroborate": False})  # no gate follows
     if own_judge:
         auditor = Auditor(load_judge(parsed, own_judge), parsed)
     else:
-        auditor = _kept_auditor(parsed, parsed.prompt_file and read_text(Path(parsed.prompt_file)))
-    candidate = Candidate("pair", keyframes[0], keyframes[1])
-    return verdict_of(candidate, auditor.audit([candidate])[0].finish(), auditor.judge.name)
+        files = parsed.prompt_file and read_text(Path(parsed.prompt_file)), read_mask(parsed.mask).tobytes()
+        auditor = _kept_auditor(parsed, files)
+    candidate = auditor.measure(Candidate("pair", keyframes[0], keyframes[1]))
+    return verdict_of(candidate, auditor.audit([candidate])[0].finish(), auditor.judge)
 
 
 @lru_cache(maxsize=1)
-def _kept_auditor(settings: Settings, _prompt: str) -> Auditor:
+def _kept_auditor(settings: Settings, _files: tuple) -> Auditor:
     return Auditor(load_judge(settings), settings)
 
 

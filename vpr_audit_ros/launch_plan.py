@@ -24,6 +24,7 @@ _TEXTS = {
     "model": "Hub name or folder of the VLM, or its name on the server",
     "url": "Base URL for the server judge",
     "recognizer": "builtin (the default), matches or candidates",
+    "mask": "An image that is black where the camera sees the robot or an overlay, and else white",
     "map_path": "Folder that keeps the map from one launch to the next",
 }
 _SWITCHES = {

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.parameter_files import read_parameters
@@ -36,6 +36,7 @@ class Settings(BaseModel):
     max_candidates: int = setting(3, "Most distinct places proposed for one query", ge=1, le=10)
     rerank: bool = setting(True, "Re-rank a short list by patch matching, and attach that evidence to candidates")
     follow_route: bool = setting(True, "Accumulate evidence along the route")
+    mask: str = setting("", "An image that is black where the camera sees the robot or an overlay, and else white")
     map_path: str = setting("", "Folder that keeps keyframes and odometry from one launch to the next")
 
     # Auditor
@@ -53,13 +54,17 @@ class Settings(BaseModel):
     server_requests: int = setting(4, "Requests in flight at once", ge=1, le=256)
     server_retries: int = setting(2, "Retries after a time-out, a 429 or a 5xx", ge=0, le=10)
     server_timeout: float = setting(20.0, "Seconds to wait for one reply", gt=0, le=3600)
-    skip_hopeless: bool = setting(True, "Spend no VLM call on a candidate with next to no patch evidence")
+    skip_hopeless: bool = setting(True, "Spend no VLM call on a candidate that even an accept could not close")
     queue_size: int = setting(64, "Most candidates waiting for the judge", ge=1, le=4096)
     deadline: float = setting(30.0, "Seconds from a candidate's arrival to its decision", gt=0, le=86400)
 
     # Gate
-    false_acceptance: float = setting(0.01, "The doubt up to which one accept needs no second", gt=0, lt=1)
-    corroborate: bool = setting(True, "Hold a doubtful accept until a neighbouring keyframe agrees")
+    false_acceptance: float = setting(0.01, "The doubt up to which a closure goes out by itself", gt=0, lt=1)
+    corroborate: bool = setting(True, "An accept needs the support of evidence; false forwards the judge's word alone")
+    judge_true_rate: float = setting(0.85, "The share of true pairs that the judge accepts", gt=0, le=1)
+    judge_false_rate: float = setting(
+        0.12, "The share of false pairs that the judge accepts", ge=0, lt=1, validate_default=True
+    )
     hold_time: float = setting(10.0, "Seconds of capture time for which a closure may be held", gt=0, le=3600)
     use_depth: bool = setting(False, "Give closures a metric pose, and block those that cannot be registered")
     base_frame: str = setting("base_link", "The robot's frame, to which poses refer")
@@ -82,6 +87,13 @@ class Settings(BaseModel):
         if name.lower() not in JUDGES and not re.fullmatch(r".+[:.][^\W\d]\w*", name):
             raise ValueError(f"expected {', '.join(JUDGES)}, or a class of your own as module:Class or file.py:Class")
         return name.lower() if name.lower() in JUDGES else name
+
+    @field_validator("judge_false_rate")
+    @classmethod
+    def _check_rates(cls, rate: float, others: ValidationInfo) -> float:
+        if rate >= others.data.get("judge_true_rate", 1):
+            raise ValueError("it must be below judge_true_rate, or the judge is no better than a coin")
+        return rate
 
     @field_validator("camera_mounting")
     @classmethod

@@ -11,6 +11,9 @@ from vpr_audit_ros.images import Picture, RawImage, pair_digest
 SECOND = 10**9
 TIME_JUMP = SECOND // 2
 """A stamp further back than this is a jump in time; one within it is a late message. All streams must agree on it."""
+ROWS, COLUMNS = 16, 21
+"""An image is compared as a grid of so many patches, whatever its shape."""
+PATCHES = ROWS * COLUMNS
 
 
 class Outcome(IntEnum):
@@ -38,6 +41,7 @@ class Code(str, Enum):
     DOUBTFUL = "doubtful"
     MOVES_MAP = "moves_map"
     UNCORROBORATED = "uncorroborated"
+    UNSUPPORTED = "unsupported"
     REJECTED = "rejected"
     HOPELESS = "hopeless"
     JUDGE_ERROR = "judge_error"
@@ -101,12 +105,12 @@ class Evidence:
     """See msg/Evidence.msg."""
 
     images_digest: str
-    coherent: int
-    unique: int
-    rivals: int
-    chance: float
-    distinct: float = 0.0
-    expected: bool = False
+    log_odds: float
+    coherent: int = 0
+    rivals: int = 0
+    keyframes: int = 1
+    chance: float = 0.0
+    elsewhere: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,11 +125,13 @@ class Candidate:
 
     @property
     def own_evidence(self) -> Evidence | None:
-        """The evidence, unless it was measured on other images or holds numbers that no measurement gives."""
-        evidence = self.evidence
-        if evidence is None or not (evidence.chance >= 0 and evidence.distinct >= 0):
-            return None
-        return evidence if evidence.images_digest == pair_digest(self.query.image, self.reference.image) else None
+        return self.evidence if self.is_measured_by(self.evidence) else None
+
+    def is_measured_by(self, evidence: Evidence | None) -> bool:
+        """False for evidence from other images, or with odds that no measurement gives."""
+        if evidence is None or not math.isfinite(evidence.log_odds):
+            return False
+        return evidence.images_digest == pair_digest(self.query.image, self.reference.image)
 
 
 @dataclass(frozen=True)
@@ -138,6 +144,9 @@ class Verdict:
     reasoning: str = ""
     judge: str = ""
     latency: float = 0.0
+    independent: bool = False
+    """Whether the judge saw the images alone, so that its accept adds to the evidence."""
+    evidence: Evidence | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 from helpers import read_out, run
@@ -14,6 +16,17 @@ def test_rtabmap_samples(data, tmp_path):
     )
     summary = read_out(tmp_path)[0]["summary"]
     assert summary["revisits"] == 44 and summary["revisits_closed"] >= 40 and summary["false_forwarded"] == 0
+
+
+def test_a_corridor_as_one_drive(data, tmp_path):
+    (tmp_path / "drive").mkdir()
+    for lap, folder in enumerate(("reference", "query")):
+        for file in (data / "corridor" / folder).iterdir():
+            shutil.copy(file, tmp_path / "drive" / f"{1000 * lap + int(file.stem)}.jpg")
+    assert run("eval", tmp_path / "drive", "--judge=geometric", "--out", tmp_path) == 0
+    rows = [row for row in read_out(tmp_path)[1] if row["forwarded"] == "true"]
+    offsets = [abs(int(Path(row["query"]).stem) - 1000 - int(Path(row["reference"]).stem)) for row in rows]
+    assert sum(offset <= 2 for offset in offsets) >= 0.9 * 111 and max(offsets) <= 5
 
 
 def test_two_folders_and_two_sites(data, tmp_path):

@@ -1,59 +1,65 @@
-import dataclasses
+"""The evidence on images, for the built-in recognizer and for others."""
 
 import numpy as np
 import pytest
-from helpers import ROOM, STREET, ref
+from helpers import ROOM, STREET, STREET_AGAIN, ColourJudge, drive
+from PIL import Image
 
-from vpr_audit_ros.audit.judges.base import Pair
-from vpr_audit_ros.audit.judges.geometric import GeometricJudge
-from vpr_audit_ros.images import Picture
-from vpr_audit_ros.models.dino import PATCHES, PatchMatches, distinctness
-from vpr_audit_ros.retrieval.evidence import Shortlist
-from vpr_audit_ros.retrieval.retriever import Retriever
-from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import Evidence, Keyframe, Outcome
+from vpr_audit_ros import Code, LoopCloser, Outcome, Ruling, audit_pair
+from vpr_audit_ros.types import SECOND
 
 
-@pytest.fixture(scope="module")
-def accepts():
-    judge = GeometricJudge(Settings(judge="geometric"))
-
-    def accepts(evidence, on_route=False):
-        return judge.decide([Pair(STREET, ROOM, evidence=evidence, on_route=on_route)])[0].outcome == Outcome.ACCEPT
-
-    return accepts
+def behind_a_deck(image):
+    rgb = np.array(Image.fromarray(image.rgb()).resize((320, 240)))
+    rgb[100:] = drive()[3][1][50:190]
+    return rgb
 
 
-def test_a_wide_sky_counts_once_however_well_it_matches(accepts):
-    patches = np.random.default_rng(0).integers(-100, 100, (PATCHES, 384))
-    patches[:100] = patches[0]
-
-    def evidence_of(matched):
-        coherent = np.zeros((5, PATCHES), bool)
-        coherent[0, matched] = True
-        shortlist = Shortlist(PatchMatches(coherent * 0.9, coherent), np.eye(5, dtype=bool), distinctness(patches))
-        return shortlist.evidence(0, "", expected=False)
-
-    sky, things = evidence_of(slice(100)), evidence_of(slice(100, 200))
-    assert (sky.unique, things.unique) == (100, 100) and (sky.distinct, things.distinct) == pytest.approx((1, 100))
-    assert accepts(things) and not accepts(sky) and not accepts(sky, on_route=True)
+def test_a_mask_takes_the_robots_body_out_of_a_lone_pair(tmp_path):
+    mask = Image.new("L", (320, 240), 255)
+    mask.paste(0, (0, 100, 320, 240))
+    mask.save(tmp_path / "mask.png")
+    pair = behind_a_deck(STREET), behind_a_deck(ROOM)
+    assert audit_pair(*pair, judge="geometric").outcome == Outcome.ACCEPT
+    masked = audit_pair(*pair, judge="geometric", mask=tmp_path / "mask.png")
+    assert masked.outcome == Outcome.REJECT and masked.confidence < 0.01
 
 
-def test_weak_evidence_is_enough_only_on_a_route_and_just_after_a_sure_match(accepts):
-    weak = Evidence("", coherent=40, unique=14, rivals=10, chance=2.0, distinct=10.0)
-    expected = dataclasses.replace(weak, expected=True)
-    assert accepts(expected, on_route=True) and not accepts(weak, on_route=True) and not accepts(expected)
+class Gullible(ColourJudge):
+    """Passes the self-test, and then is sure of everything."""
+
+    calls = None
+
+    def decide(self, pairs):
+        if self.calls is None:
+            return super().decide(pairs)
+        self.calls += len(pairs)
+        return [Ruling(Outcome.ACCEPT, 1.0) for _ in pairs]
 
 
-def test_a_place_is_expected_only_beside_the_last_sure_match_of_the_same_run(loop_folder):
-    retriever, images = Retriever(Settings()), [Picture.read(loop_folder / f"{n}.jpg") for n in range(12)]
-    for number, image in enumerate(images):
-        retriever.process(Keyframe(ref(number, "map"), image))
+@pytest.mark.parametrize(
+    ("changes", "code", "calls"),
+    [
+        ({}, Code.HOPELESS, 1),
+        ({"skip_hopeless": False}, Code.UNSUPPORTED, 2),
+        ({"corroborate": False}, Code.ACCEPTED, 2),
+    ],
+)
+def test_an_outside_recognizers_pair_needs_more_than_the_judges_word(changes, code, calls):
+    judge, events = Gullible(), []
+    with LoopCloser(judge=judge, recognizer="matches", on_event=events.append, **changes) as closer:
+        judge.calls = 0
+        for image in (STREET, ROOM, STREET_AGAIN):
+            closer.add(image.data)
+        for query in (2, 3):
+            closer.propose(query * SECOND, SECOND)
+    assert [event.code for event in events] == [code, Code.ACCEPTED] and judge.calls == calls
 
-    def expected(number, place, run):
-        query = Keyframe(ref(number, run), images[place])
-        features = retriever.describer.describe(query.image)
-        return retriever.propose(query, features, retriever.nearest([features.descriptor])[0])[0].evidence.expected
 
-    visits = [(2, "a"), (3, "a"), (10, "a"), (11, "b")]
-    assert [expected(number, *visit) for number, visit in enumerate(visits)] == [False, True, False, False]
+def test_a_gullible_judge_closes_a_second_lap_and_nothing_else():
+    judge = Gullible()
+    with LoopCloser(judge=judge, recent_keyframes=9) as closer:
+        judge.calls = 0
+        closures = [closure for _, rgb, _ in drive() for closure in closer.add(rgb)]
+    assert len(closures) >= 9 and all(abs(each.query.id - 12 - each.reference.id) <= 1 for each in closures)
+    assert judge.calls <= 14

@@ -11,6 +11,7 @@ from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.gate.odometry import OdometryLog
 from vpr_audit_ros.images import Picture
 from vpr_audit_ros.retrieval.retriever import Retriever
+from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Keyframe, KeyframeRef
 
@@ -49,4 +50,35 @@ def test_a_map_of_format_1_opens_whole(tmp_path):
     fresh = retriever.describer.describe(stored.image)
     assert float(fresh.descriptor.astype("f") @ retriever.store.descriptor(0)) > 0.999
     assert np.abs(fresh.patches.astype(int) - retriever.store.patches(0)).mean() < 0.5
+    assert (
+        len(retriever.store) == len(np.vstack(list(retriever.store.contrasts())))
+        and not retriever.store.rows_to_upgrade()
+    )
     assert OdometryLog(settings, settings.map_path).locate(stored.ref).pose[0, 3] == pytest.approx(0.5)
+
+
+def test_an_interrupted_upgrade_carries_on_and_closures_reach_the_old_keyframes(tmp_path, loop_folder, monkeypatch):
+    settings, retriever = Settings(map_path=str(tmp_path)), Retriever(Settings(map_path=str(tmp_path)))
+    for n in range(12):
+        retriever.process(Keyframe(ref(n, "monday"), Picture.read(loop_folder / f"{n}.jpg")))
+    with retriever.store._db as db:  # as in format 1, whose patches are of no use now
+        db.executescript(
+            "DROP TABLE views; UPDATE patches SET patches = zeroblob(length(patches));"
+            "UPDATE made_with SET value = '1' WHERE name = 'format version'"
+        )
+    retriever.store.close()
+    upgrade, done = KeyframeStore.upgrade, []
+
+    def upgrade_until_cut(store, row, *rest):
+        if row == 5 and len(done) == 5 and done.append("cut") is None:
+            store.close()
+            raise KeyboardInterrupt
+        upgrade(store, row, *rest)
+        done.append(row)
+
+    monkeypatch.setattr(KeyframeStore, "upgrade", upgrade_until_cut)
+    with pytest.raises(KeyboardInterrupt):
+        Retriever(settings)
+    best = Retriever(settings).process(Keyframe(ref(0, "tuesday"), Picture.read(loop_folder / "7.jpg")))[0]
+    assert done == [*range(5), "cut", *range(5, 12)]
+    assert best.reference.ref == ref(7, "monday") and best.evidence.log_odds > 5

@@ -113,7 +113,7 @@ def test_the_demo(tmp_path):
     assert done.returncode == 0 and "simulated" in done.stdout and "Judge: geometric" in done.stdout, done.stderr
     results, _ = read_out(tmp_path)
     summary, errors = results["summary"], results["summary"]["trajectory_error"]
-    assert summary["false_forwarded"] == 0 and summary["true_forwarded"] >= summary["true_candidates"] / 2
+    assert summary["false_forwarded"] == 0 and summary["revisits_closed"] >= 0.75 * summary["revisits"]
     assert all(count["proposed"] >= 10 for count in results["look_alikes"].values())
     assert (
         errors["gated"] < min(errors["odometry"] / 3, 1.2 * errors["true_only"])

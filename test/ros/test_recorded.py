@@ -9,7 +9,7 @@ from vpr_audit_ros.sources.bags import typestore
 def test_recorded_candidates_are_audited_again(tmp_path):
     kind = "vpr_audit_ros/msg/Candidate"
     with BagWriter(tmp_path / "bag") as bag:
-        for time_ns, each in enumerate((candidate("a"), candidate("b", 51, images=(ROOM, STREET))), 1):
+        for time_ns, each in enumerate((candidate("a"), candidate("b", 51, images=(ROOM, STREET), log_odds=None)), 1):
             message = candidate_message(each)
             assert message.query.image.data.tobytes() == each.query.image.data
             bag.write("/robot/candidates", time_ns, typestore(False).deserialize_cdr(serialize_message(message), kind))

@@ -12,7 +12,9 @@ from vpr_audit_ros.evaluation.truth_files import TruthOptions, load_truth
 from vpr_audit_ros.images import RawImage, decode
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bag_writer import BagWriter, header, make
+from vpr_audit_ros.sources.bags import Bag
 from vpr_audit_ros.sources.base import Inputs
+from vpr_audit_ros.sources.from_ros import read_candidate
 from vpr_audit_ros.sources.opening import open_source
 from vpr_audit_ros.types import SECOND
 
@@ -122,7 +124,13 @@ def test_ground_truth_from_a_topic(tmp_path, topic):
 def test_a_bag_of_candidates_from_the_first_release_is_audited_again(tmp_path):
     """The stored bag must never be made again: it stands for those that users have."""
     bag = Path(__file__).parents[1] / "candidates_format_1"
-    assert run("eval", bag, "--judge=helpers:ColourJudge", "--use-depth", "--out", tmp_path) == 0
+    assert run("eval", bag, "--judge=helpers:ColourJudge", "--use-depth", "--corroborate=false", "--out", tmp_path) == 0
     assert [row["code"] for row in read_out(tmp_path)[1]] == ["accepted", "rejected"]
     query, reference, x, *_ = (tmp_path / "closures.csv").read_text().splitlines()[1].split(",")
     assert (int(query), int(reference), float(x)) == (50 * SECOND, SECOND, pytest.approx(0.2, abs=0.02))
+
+
+def test_the_evidence_in_a_bag_from_the_first_release_still_counts():
+    bag = Bag(Path(__file__).parents[1] / "candidates_format_1")
+    strong, lone = (read_candidate(message).own_evidence for _, _, message in bag.messages(bag.types))
+    assert (strong.coherent, strong.rivals, lone, bag.damage) == (200, 12, None, []) and strong.log_odds > 10

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import candidate, rgbd_keyframe
+from helpers import ROOM, STREET, STREET_AGAIN, candidate, rgbd_keyframe
 from hypothesis import given
 from hypothesis import strategies as st
 
 from vpr_audit_ros.demo.drive import planar_pose
+from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.gate.gate import Gate
 from vpr_audit_ros.gate.registration import register
 from vpr_audit_ros.images import decode_depth, encode_depth
@@ -19,12 +20,15 @@ from vpr_audit_ros.types import SECOND, Candidate, Code, GateState, OdometrySamp
 
 
 class Rig:
+    independent = True
+
     def __init__(self, **changes):
         self.now, self.events = 0.0, []
         self.gate = Gate(Settings(**changes), clock=lambda: self.now)
 
     def decide(self, proposed, outcome=Outcome.ACCEPT, confidence=1.0):
-        self.gate.add_decision(Verdict(proposed.id, proposed.query.ref, proposed.reference.ref, outcome, confidence))
+        ends = proposed.query.ref, proposed.reference.ref
+        self.gate.add_decision(Verdict(proposed.id, *ends, outcome, confidence, independent=self.independent))
 
     def offer(self, proposed, *verdict):
         self.gate.add_candidate(proposed)
@@ -65,31 +69,33 @@ def test_refusals_do_not_wait_for_a_slow_candidate_and_accepts_do():
 @pytest.mark.parametrize(
     ("between", "pace", "forwarded"),
     [
-        (Outcome.DROPPED, 1, 34),
-        (Outcome.TIMEOUT, 2, 34),
-        (None, 1, 34),
-        (Outcome.REJECT, 1, 0),
-        (Outcome.DROPPED, 4, 0),
-        (Outcome.DROPPED, -2, 0),
+        (Outcome.DROPPED, 1, 4),
+        (Outcome.TIMEOUT, 2, 4),
+        (None, 1, 4),
+        (Outcome.REJECT, 1, 1),
+        (Outcome.DROPPED, 4, 1),
+        (Outcome.DROPPED, -2, 1),
     ],
 )
 def test_a_judge_that_reaches_every_third_keyframe(between, pace, forwarded):
     rig = Rig()
-    for n in range(100):
+    for n in range(10):
         if outcome := between if n % 3 else Outcome.ACCEPT:
-            rig.offer(candidate(str(n), 1000 + n, 200 + pace * n, on_route=True), outcome, 0.9)
+            rig.offer(
+                candidate(str(n), 1000 + n, 200 + pace * n, log_odds=5.0 if n == 9 else 1.0, on_route=True), outcome
+            )
     assert sum(event.state == GateState.FORWARDED for event in rig.events) == forwarded
 
 
 def test_a_closure_ends_the_hold_of_its_querys_other_candidate():
     rig = Rig()
-    rig.offer(candidate("doubtful", on_route=True), Outcome.ACCEPT, 0.9)
+    rig.offer(candidate("doubtful", log_odds=1.0, on_route=True))
     assert rig.offer(candidate("sure", 50, 20, rank=2)) == [("sure", "FORWARDED"), ("doubtful", "BLOCKED")]
     assert rig.events[-1].code == Code.QUERY_CLOSED and not rig.gate.flush()
 
 
 def test_a_candidate_that_breaks_a_check_costs_only_itself():
-    rig, good = Rig(use_depth=True), rgbd_keyframe(50, 19.8, 16, np.pi)
+    rig, good = Rig(use_depth=True, corroborate=False), rgbd_keyframe(50, 19.8, 16, np.pi)
     odd = dataclasses.replace(good, camera=dataclasses.replace(good.camera, matrix=(1.0,)))
     for name, query in (("odd", odd), ("good", good)):
         rig.offer(Candidate(name, query, rgbd_keyframe(1, 20, 16, np.pi)))
@@ -117,25 +123,75 @@ def test_a_query_gets_one_closure_and_none_with_itself():
     assert results == [[("a", "FORWARDED")], [("b", "BLOCKED")], [("c", "BLOCKED")]]
 
 
-@pytest.mark.parametrize("confidence", [0.9, float("nan")])
-def test_a_doubtful_accept_waits_for_a_neighbour(confidence):
+@pytest.mark.parametrize("confidence", [0.51, 1.0, float("nan")])
+@pytest.mark.parametrize(
+    ("log_odds", "changes", "code"),
+    [
+        (None, {}, "unsupported"),
+        (float("nan"), {}, "unsupported"),
+        (float("inf"), {}, "unsupported"),
+        (-2.1, {}, "unsupported"),
+        (-1.9, {}, "doubtful"),
+        (2.6, {}, "doubtful"),
+        (2.7, {}, "accepted"),
+        (0.1, {"judge_true_rate": 1, "judge_false_rate": 0.01}, "accepted"),
+        (-5.9, {"judge_false_rate": 0}, "accepted"),
+        (-6.1, {"judge_false_rate": 0}, "unsupported"),
+        (None, {"corroborate": False}, "accepted"),
+    ],
+)
+def test_an_accept_is_worth_the_judges_error_rates_whatever_it_states(confidence, log_odds, changes, code):
+    rig = Rig(**changes)
+    rig.offer(candidate("a", log_odds=log_odds, on_route=True), Outcome.ACCEPT, confidence)
+    assert [event.code for event in rig.events] == [code]
+
+
+def test_a_doubtful_second_chance_may_not_wait():
+    assert Rig().offer(candidate("a", log_odds=1.0, on_route=True, rank=2)) == [("a", "BLOCKED")]
+
+
+def test_a_closures_confidence_is_the_gates_belief():
+    rig = Rig()
+    rig.offer(candidate("a", log_odds=np.log(120)), Outcome.ACCEPT, 0.6)
+    assert rig.events[0].closure.confidence == pytest.approx(850 / 851)
+
+
+def test_a_judge_that_read_the_evidence_adds_nothing_to_it():
+    rig = Rig(judge_false_rate=0)
+    rig.independent = False
+    assert rig.offer(candidate("a", log_odds=4.5)) + rig.offer(candidate("b", log_odds=4.7)) == [
+        ("a", "BLOCKED"),
+        ("b", "FORWARDED"),
+    ]
+
+
+@pytest.mark.parametrize(("images", "state"), [((STREET_AGAIN, STREET), "FORWARDED"), ((STREET, ROOM), "BLOCKED")])
+def test_the_auditors_evidence_counts_only_for_its_own_images(images, state):
+    rig, lone = Rig(), candidate("a", log_odds=None)
+    rig.gate.add_candidate(lone)
+    evidence = candidate("a", images=images).evidence
+    rig.gate.add_decision(Verdict("a", lone.query.ref, lone.reference.ref, Outcome.ACCEPT, evidence=evidence))
+    assert rig.step() == [("a", state)]
+
+
+def test_a_judge_no_better_than_a_coin_is_refused():
+    with pytest.raises(AuditError, match="below judge_true_rate"):
+        Settings.parse({"judge_true_rate": 0.1})
+
+
+def test_doubtful_accepts_wait_for_a_sure_one_further_along_their_route():
     rig = Rig()
 
-    def offer(name, query, reference):
-        return rig.offer(candidate(name, query, reference, on_route=True), Outcome.ACCEPT, confidence)
+    def offer(name, query, reference, log_odds=1.0):
+        return rig.offer(candidate(name, query, reference, log_odds=log_odds, on_route=True))
 
     assert offer("lucky", 50, 1) == [("lucky", "HELD")]
-    assert offer("a", 51, 20) == [("a", "HELD")]
-    assert sorted(offer("b", 52, 21)) == [("a", "FORWARDED"), ("b", "FORWARDED")]
-    assert offer("c", 53, 22) == [("c", "FORWARDED")]
+    for n, name in enumerate("abcd"):
+        assert offer(name, 51 + n, 20 + n) == [(name, "HELD")]
+    assert offer("e", 55, 24, 5.0) == [(name, "FORWARDED") for name in "edcba"]
+    assert offer("leaving", 56, 25) == [("leaving", "HELD")]
     assert offer("late", 61, 2) == [("lucky", "EXPIRED"), ("late", "HELD")]
-    assert rig.step(100) == [("late", "EXPIRED")]
-
-
-def test_doubtful_accepts_that_share_a_reference_do_not_vouch_for_each_other():
-    rig = Rig()
-    offers = [rig.offer(candidate(str(n), n, 20, on_route=True), Outcome.ACCEPT, 0.9) for n in (50, 51, 52)]
-    assert offers == [[(str(n), "HELD")] for n in (50, 51, 52)]
+    assert rig.step(100) == [("leaving", "EXPIRED"), ("late", "EXPIRED")]
 
 
 message = st.tuples(st.sampled_from(["candidate", "decision", "wait"]), st.integers(0, 7))
@@ -149,7 +205,7 @@ def test_any_order_repeat_or_loss_of_messages(plans, messages):
     rig = Rig(deadline=2)
     for kind, index in messages:
         query, reference, on_route, outcome = plans[index]
-        proposed = candidate(str(index), query, reference, on_route=on_route)
+        proposed = candidate(str(index), query, reference, log_odds=float(index % 5), on_route=on_route)
         if kind == "candidate":
             rig.gate.add_candidate(proposed)
         elif kind == "decision":
@@ -196,7 +252,7 @@ def test_registration_gives_the_pose_between_base_frames():
     ],
 )
 def test_a_failed_registration_blocks(spoil, cause):
-    rig = Rig(use_depth=True)
+    rig = Rig(use_depth=True, corroborate=False)
     proposed = Candidate("a", spoil(rgbd_keyframe(50, 19.8, 16, np.pi)), rgbd_keyframe(1, 20, 16, np.pi))
     assert rig.offer(proposed) == [("a", "BLOCKED")] and cause in rig.events[0].reason
     assert rig.events[0].code == Code.REGISTRATION_FAILED

@@ -18,10 +18,10 @@ from vpr_audit_ros.types import SECOND, Candidate, Evidence, GateState, Keyframe
 TICK = 0.1
 
 
-def proposal(number, time, true=True, unique=None, rank=1):
+def proposal(number, time, true=True, log_odds=5, rank=1):
     """A keyframe's candidate, on a route that runs beside an earlier one."""
     images = STREET_AGAIN, STREET if true else ROOM
-    evidence = unique and Evidence(pair_digest(*images), 60, unique, 20, 3.0, 30.0)
+    evidence = Evidence(pair_digest(*images), log_odds)
     query = Keyframe(KeyframeRef("today", number, round(time * SECOND)), images[0])
     reference = Keyframe(KeyframeRef("map", number + 1000 * rank, 0), images[1])
     return time, Candidate(f"{number}/{rank}", query, reference, rank=rank, on_route=True, evidence=evidence)
@@ -81,7 +81,7 @@ class Robot:
 )
 def test_the_judge_keeps_answering_for_three_minutes(load, seconds, jitter, deadline):
     rng, period = np.random.default_rng(0), seconds / load
-    arrivals = [proposal(n, n * period, unique=int(rng.integers(10, 60))) for n in range(round(180 / period))]
+    arrivals = [proposal(n, n * period, log_odds=rng.uniform(-1, 8)) for n in range(round(180 / period))]
     robot = Robot(arrivals, iter(seconds * rng.uniform(1 - jitter, 1 + jitter, 1000)), deadline=deadline)
     wasted = (len(robot.calls) - len(robot.answered())) * max(robot.calls)
     assert sum(robot.calls) - wasted >= 0.9 * 180
@@ -99,8 +99,8 @@ def test_every_short_revisit_is_closed_among_new_places():
     rng, arrivals = np.random.default_rng(0), []
     for n in range(420):
         true = any(n in revisit for revisit in revisits)
-        arrivals.append(proposal(n, n / 2, true, int(rng.integers(25, 60) if true else rng.integers(1, 20))))
-        arrivals += [proposal(n, n / 2, False, 5, rank) for rank in (2, 3)]
+        arrivals.append(proposal(n, n / 2, true, rng.uniform(2, 8) if true else rng.uniform(-3, 2)))
+        arrivals += [proposal(n, n / 2, False, -1, rank) for rank in (2, 3)]
     closed = Robot(arrivals, itertools.repeat(2)).closures()
     assert all(set(revisit) & set(closed) for revisit in revisits)
 

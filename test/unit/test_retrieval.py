@@ -8,11 +8,10 @@ from helpers import MOUNTAINS, ROOM, STREET, drive, ref, rgbd_keyframe
 
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.images import Picture, encode_jpeg
-from vpr_audit_ros.models.cpu_kernels import as_convolution
+from vpr_audit_ros.models.cpu_kernels import as_convolution, int8_products
 from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
 from vpr_audit_ros.retrieval.index import DescriptorIndex
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
-from vpr_audit_ros.retrieval.route import Route
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.types import SECOND, Frame
 
@@ -62,6 +61,13 @@ def test_a_product_is_the_same_as_a_convolution(shape):
     torch.testing.assert_close(as_convolution(rows, weight, bias), rows @ weight.T + bias, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("quick", [False, True])
+def test_int8_products_are_exact_on_any_cpu(quick, monkeypatch):
+    monkeypatch.setattr("vpr_audit_ros.models.cpu_kernels._HAS_INT8", quick)
+    a, b = np.random.default_rng(0).integers(-127, 128, (2, 336, 384), np.int8)
+    assert np.array_equal(int8_products(a, b), a.astype(int) @ b.T.astype(int))
+
+
 def test_the_index_is_exact_across_its_blocks():
     vectors = np.random.default_rng(0).standard_normal((9000, 32)).astype(np.float16)
     index = DescriptorIndex()
@@ -71,25 +77,6 @@ def test_the_index_is_exact_across_its_blocks():
     expected = np.argsort(-(queries.astype("f") @ vectors.astype("f").T))[:, :40]
     assert np.array_equal(index.search(queries, 40), expected) and np.array_equal(
         index.search(queries[1:], 40), expected[1:]
-    )
-
-
-@pytest.mark.parametrize("speed", [0, 1, 3, -1])
-def test_the_route_outweighs_one_misleading_frame_and_recovers_from_a_break(speed):
-    route, rows = Route(), np.arange(100)
-    for n in range(5):
-        route.accumulate(rows, 3.0 * (rows == 30 + speed * n))
-    assert route.accumulate(rows, 2.0 * (rows == 30 + speed * 5) + 3.0 * (rows == 80)).argmax() == 30 + speed * 5
-    assert [route.accumulate(rows, 3.0 * (rows == 60 + n)).argmax() for n in range(4)][-1] == 63
-
-
-def test_shuffled_queries_are_not_taken_for_a_route():
-    rng = np.random.default_rng(0)
-    walk = np.cumsum(rng.standard_normal((200, 64)), 0)
-    walk /= np.linalg.norm(walk, axis=1, keepdims=True)
-    assert (
-        np.mean(list(map(Route().observe, walk))) > 0.95
-        and np.mean(list(map(Route().observe, rng.permutation(walk)))) < 0.1
     )
 
 

@@ -110,7 +110,7 @@ def test_unusable_images_and_a_failing_judge_are_errors():
     ("digest", "outcome"), [(pair_digest(STREET, ROOM), Outcome.SKIPPED), ("other", Outcome.REJECT)]
 )
 def test_evidence_counts_only_for_its_own_images(digest, outcome):
-    hopeless = candidate("x", images=(STREET, ROOM), evidence=Evidence(digest, 2, 0, 20, 3.0))
+    hopeless = candidate("x", images=(STREET, ROOM), evidence=Evidence(digest, -5.0))
     auditor = Rig().auditor
     assert (auditor.skip(hopeless) or auditor.audit([hopeless])[0]).outcome == outcome
 
@@ -153,3 +153,17 @@ def test_a_straggler_holds_up_a_later_accept_for_a_third_of_the_deadline():
     rig.queue.expire()
     release.set()
     assert rig.outcomes() == {"quick": "ACCEPT", "slow": "TIMEOUT"}
+
+
+@pytest.mark.parametrize(
+    ("log_odds", "changes", "asked"),
+    [
+        (-2.1, {}, False),
+        (-1.9, {}, True),
+        (-5.0, {"judge_false_rate": 0}, True),
+        (-20.0, {"skip_hopeless": False}, True),
+        (-20.0, {"corroborate": False}, True),
+    ],
+)
+def test_the_judge_is_asked_only_where_its_answer_could_matter(log_odds, changes, asked):
+    assert (Rig(**changes).auditor.skip(candidate("x", log_odds=log_odds, on_route=True)) is None) == asked

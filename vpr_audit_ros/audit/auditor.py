@@ -1,7 +1,10 @@
 """The audit stage: a judge that has passed its self-test, and the checks round it."""
 
+import logging
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 from cachetools import FIFOCache
 
@@ -10,37 +13,62 @@ from vpr_audit_ros.audit.judges.prompt import printable
 from vpr_audit_ros.audit.self_test import self_test
 from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.errors import ImageError
+from vpr_audit_ros.gate.support import Support, log_odds_of_accept, support_of
 from vpr_audit_ros.images import Picture, decode_usable
-from vpr_audit_ros.retrieval.evidence import is_hopeless
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Candidate, KeyframeRef, Outcome, Verdict
 
+if TYPE_CHECKING:
+    from vpr_audit_ros.retrieval.lone_pairs import LonePairs
 
-def verdict_of(candidate: Candidate, ruling: Ruling, judge: str, latency: float = 0.0) -> Verdict:
+log = logging.getLogger(__name__)
+
+
+def verdict_of(candidate: Candidate, ruling: Ruling, judge: Judge | str, latency: float = 0.0) -> Verdict:
+    """`judge` is only a name while it loads."""
+    name, independent = (judge, False) if isinstance(judge, str) else (judge.name, not judge.reads_context)
+    ends, said = (candidate.query.ref, candidate.reference.ref), (ruling.outcome, ruling.confidence)
     reasoning = printable(ruling.reasoning[:4000])
-    query, reference = candidate.query.ref, candidate.reference.ref
-    return Verdict(candidate.id, query, reference, ruling.outcome, ruling.confidence, reasoning, judge, latency)
+    return Verdict(candidate.id, *ends, *said, reasoning, name, latency, independent, candidate.own_evidence)
 
 
 def ruling_key(judge: Judge, pair: Pair) -> tuple:
-    context = (pair.evidence, pair.on_route) if judge.reads_context else ()
+    context = pair.evidence if judge.reads_context else None
     return "ruling", judge.name, judge.version, pair.query.digest, pair.reference.digest, context
 
 
 class Auditor:
     def __init__(self, judge: Judge, settings: Settings) -> None:
         self_test(judge)
-        self.judge = judge
-        self._skip_hopeless = settings.skip_hopeless and judge.costly
+        self.judge, self._settings = judge, settings
         self._closed_queries: FIFOCache[KeyframeRef, bool] = FIFOCache(256)
+        self._needs_evidence = settings.corroborate or judge.reads_context
+        if self._needs_evidence and not (settings.recognizer == "builtin" and settings.rerank):
+            _ = self._lone_pairs  # every pair will be lone, so a model that cannot be loaded should say so now
 
     def hear_closure(self, query: KeyframeRef) -> None:
         self._closed_queries[query] = True
 
+    def measure(self, candidate: Candidate) -> Candidate:
+        """With evidence, as the gate forwards nothing without. A pair that cannot be measured is left as it is."""
+        if candidate.own_evidence or not self._needs_evidence or _unusable(_pair_of(candidate)):
+            return candidate
+        try:
+            return replace(
+                candidate, evidence=self._lone_pairs.measure(candidate.query.image, candidate.reference.image)
+            )
+        except Exception as error:  # no model and no image may end the thread that judges
+            log.error("the candidate %s has no evidence, and none could be measured: %s", candidate.id, error)
+            return candidate
+
     def skip(self, candidate: Candidate) -> Ruling | None:
         """A ruling, if the judge's answer could not matter."""
-        if self._skip_hopeless and (evidence := candidate.own_evidence) and is_hopeless(evidence):
-            return Ruling(Outcome.SKIPPED, reasoning="next to no patches match, so the judge was not asked")
+        settings, evidence = self._settings, candidate.own_evidence
+        if settings.skip_hopeless and self.judge.costly and evidence and not settings.report_only:
+            at_best = log_odds_of_accept(evidence, not self.judge.reads_context, settings)
+            if support_of(candidate, at_best, settings) == Support.NONE:
+                why = "the evidence is too weak for even an accept to close it, so the judge was not asked"
+                return Ruling(Outcome.SKIPPED, reasoning=why)
         if candidate.query.ref in self._closed_queries:
             return Ruling(Outcome.SKIPPED, reasoning="another candidate of this query was forwarded")
         return None
@@ -64,11 +92,15 @@ class Auditor:
                 cache.put(keys[index], ruling)
         return rulings
 
+    @cached_property
+    def _lone_pairs(self) -> "LonePairs":
+        from vpr_audit_ros.retrieval.lone_pairs import LonePairs  # late, as a server's auditor may never need torch
+
+        return LonePairs(self._settings)
+
 
 def _pair_of(candidate: Candidate) -> Pair:
-    # A second chance is wrong far more often than a first, so it gets no benefit of the doubt.
-    on_route = candidate.on_route and candidate.rank <= 1
-    return Pair(candidate.query.image, candidate.reference.image, candidate.own_evidence, on_route)
+    return Pair(candidate.query.image, candidate.reference.image, candidate.own_evidence)
 
 
 def _unusable(pair: Pair) -> Ruling | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from vpr_audit_ros.audit.judges.base import Ruling
-from vpr_audit_ros.retrieval.evidence import chance_of
+from vpr_audit_ros.gate.support import belief
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.stretches import Ends, are_neighbours
 from vpr_audit_ros.types import SECOND, Candidate
@@ -18,8 +18,6 @@ _MARGIN = 1.5
 """A call is started only with this many times its usual duration left."""
 _LAG_CALLS, _LEAST_LAG = 3, 2.0
 """Under lasting overload the judge stays this many calls, or seconds, behind the camera. That leaves it a choice."""
-_EVEN_CHANCE = 0.05
-"""Evidence that chance gives this often makes a pair as likely true as one with no evidence."""
 
 
 @dataclass(eq=False)
@@ -35,10 +33,9 @@ class Job:
 
     @cached_property
     def promise(self) -> float:
-        """Roughly how likely the pair is to be true. It only ever orders the work."""
+        """Roughly how likely an accept is to close it. It only ever orders the work."""
         evidence = self.candidate.own_evidence
-        chance = chance_of(evidence) if evidence else _EVEN_CHANCE
-        return _EVEN_CHANCE / (_EVEN_CHANCE + chance) / max(self.candidate.rank, 1) ** 2
+        return belief(evidence.log_odds / 2 if evidence else 0) / max(self.candidate.rank, 1) ** 2
 
 
 class Triage:

@@ -122,7 +122,11 @@ class WorkQueue:
         if not batch:
             return self._explain()
         started = self._calls[threading.get_ident()] = self._clock()
-        rulings = self._auditor.audit([job.candidate for job in batch])
+        for job in batch:
+            job.candidate = self._auditor.measure(job.candidate)
+        skips = [self._auditor.skip(job.candidate) for job in batch]
+        answers = self._auditor.audit([job.candidate for job, skip in zip(batch, skips, strict=True) if not skip])
+        rulings = [skip or answers.pop(0) for skip in skips]
         del self._calls[threading.get_ident()]
         with self._changed:
             if any(ruling.outcome in (Outcome.ACCEPT, Outcome.REJECT) for ruling in rulings):
@@ -209,5 +213,5 @@ class WorkQueue:
 
     def _verdict(self, job: Job) -> Verdict:
         assert job.ruling is not None
-        name = self._auditor.judge.name if self._auditor else judge_name(self._settings)
-        return verdict_of(job.candidate, job.ruling, name, self._clock() - job.arrived)
+        judge = self._auditor.judge if self._auditor else judge_name(self._settings)
+        return verdict_of(job.candidate, job.ruling, judge, self._clock() - job.arrived)

@@ -13,7 +13,7 @@ from vpr_audit_ros.api import LoopCloser
 from vpr_audit_ros.audit.judges.base import Ruling
 from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.evaluation.baselines import Baselines
-from vpr_audit_ros.evaluation.datasets import Dataset, Step
+from vpr_audit_ros.evaluation.datasets import Dataset, LabelledPairs, Step
 from vpr_audit_ros.evaluation.results import conclude, write_results
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.truth import Truth
@@ -64,6 +64,8 @@ class Evaluation:
         source.unusable = 0
         # An evaluation never touches the robot's map.
         settings = settings.changed(map_path="", recognizer=self.dataset.recognizer)
+        if isinstance(self.dataset, LabelledPairs):  # they are there to measure the judge
+            settings = settings.changed(skip_hopeless=False)
         if self.paper_protocol:
             settings = settings.changed(max_candidates=1, **_PAPER_RULES)
         run_log = RunLog(settings, str(source.path), source.length, self.cache)

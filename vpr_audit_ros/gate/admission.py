@@ -31,7 +31,6 @@ class Admission:
         self._hold_time = settings.hold_time * SECOND
         self.consistency = Consistency(settings) if settings.use_odom else None
         self.held: list[_Accepted] = []
-        self._forwarded: deque[_Accepted] = deque(maxlen=8)
         self._answered: deque[KeyframeRef] = deque(maxlen=_QUERIES_KEPT)
         self._closed_queries: FIFOCache[KeyframeRef, bool] = FIFOCache(_QUERIES_KEPT)
 
@@ -41,8 +40,6 @@ class Admission:
         def is_old(query: KeyframeRef) -> bool:
             return query.run != now.run or now.stamp - query.stamp > self._hold_time
 
-        while self._forwarded and is_old(self._forwarded[0].closure.query):
-            self._forwarded.popleft()
         while self._answered and is_old(self._answered[0]):
             self._answered.popleft()
         if answered:
@@ -65,20 +62,26 @@ class Admission:
         link = self.consistency.place(closure) if self.consistency else None
         new = _Accepted(closure, link, doubtful)
         risk = self._test(new)
-        partners = [held for held in self.held if self._agree(held, new)]
-        if risk:  # a closure that leaves the map as it is cannot vouch for one that moves it
-            vouched = any(partner.risky for partner in partners)
-        else:
-            vouched = not doubtful or bool(partners) or any(self._agree(other, new) for other in self._forwarded)
-        if not vouched:
+        # A closure that leaves the map as it is cannot vouch for one that moves it, nor one doubt for another.
+        vouchers = (held for held in self.held if held.risky and not (doubtful and held.doubtful))
+        if not (any(self._agree(held, new) for held in vouchers) if risk else not doubtful):
             self.held.append(dataclasses.replace(new, risky=bool(risk)))
-            code, why = (Code.MOVES_MAP, risk) if risk else (Code.DOUBTFUL, "the judge is not sure enough")
+            code, why = (Code.MOVES_MAP, risk) if risk else (Code.DOUBTFUL, "the evidence is not strong enough")
             return [GateEvent(closure.candidate_id, GateState.HELD, code, f"{why}; waiting for another to agree")]
-        events = [self._forward(new, "another closure" if risk or doubtful else "")]
-        for partner in partners:
-            events += self._release(partner, closure.candidate_id, may_move_map=bool(risk))
+        events = [self._forward(new, "another closure" if risk else "")]
+        events += self._release_route(new, may_move_map=bool(risk))
         for rival in [held for held in self.held if held.closure.query in self._closed_queries]:
             events += self._release(rival, closure.candidate_id, may_move_map=False)
+        return events
+
+    def _release_route(self, forwarded: _Accepted, may_move_map: bool) -> list[GateEvent]:
+        """Release the held closures that led up to this one, each by the word of the one after it."""
+        events, vouchers = [], [forwarded]
+        for held in self.held[::-1]:
+            if voucher := next((each for each in vouchers[::-1] if self._agree(held, each)), None):
+                released = self._release(held, voucher.closure.candidate_id, may_move_map)
+                vouchers += [held for event in released if event.closure]
+                events += released
         return events
 
     def _release(self, held: _Accepted, partner_id: str, may_move_map: bool) -> list[GateEvent]:
@@ -100,8 +103,7 @@ class Admission:
     def _agree(self, earlier: _Accepted, new: _Accepted) -> bool:
         a, b = earlier.closure, new.closure
         doubtful = earlier.doubtful or new.doubtful
-        # One misleading image, such as a bus that fills the view, fools the judge in every pair that holds it.
-        if a.query == b.query or (doubtful and a.reference == b.reference):
+        if a.query == b.query:
             return False
         first, last = sorted((a.query.id, b.query.id))
         between = {query.id for query in self._answered if first < query.id < last}
@@ -117,7 +119,6 @@ class Admission:
         closure = accepted.closure
         if self.consistency and accepted.link:
             self.consistency.add(accepted.link)
-        self._forwarded.append(accepted)
         self._closed_queries[closure.query] = True
         why = (Code.CORROBORATED, f"accepted, and {partner} agrees") if partner else (Code.ACCEPTED, "accepted")
         return GateEvent(closure.candidate_id, GateState.FORWARDED, *why, closure)

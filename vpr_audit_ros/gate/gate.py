@@ -8,6 +8,7 @@ from collections.abc import Callable
 from vpr_audit_ros.gate.admission import Admission
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.registration import register
+from vpr_audit_ros.gate.support import Support, belief, log_odds_of_accept, support_of
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Candidate, Closure, Code, GateEvent, GateState, OdometrySample, Outcome, Verdict
 
@@ -138,8 +139,13 @@ class Gate:
             raise Blocked(REFUSALS[verdict.outcome], f"the outcome is {verdict.outcome.name}")
         if query.ref == reference.ref:
             raise Blocked(Code.BAD_CANDIDATE, "the query and the reference are one keyframe")
+        evidence = candidate.own_evidence or (verdict.evidence if candidate.is_measured_by(verdict.evidence) else None)
+        log_odds = log_odds_of_accept(evidence, verdict.independent, self._settings)
+        support = support_of(candidate, log_odds, self._settings)
+        if support == Support.NONE:
+            why = "the evidence for it is too weak" if evidence else "it came with no evidence"
+            raise Blocked(Code.UNSUPPORTED, f"the judge accepts it, but {why}")
         pose = register(query, reference) if self._settings.use_depth else None
-        doubtful = candidate.on_route and not verdict.confidence >= 1 - self._settings.false_acceptance
-        return self._admission.admit(
-            Closure(candidate.id, query.ref, reference.ref, verdict.confidence, pose), doubtful
-        )
+        confidence = belief(log_odds) if self._settings.corroborate else verdict.confidence
+        closure = Closure(candidate.id, query.ref, reference.ref, confidence, pose)
+        return self._admission.admit(closure, doubtful=support == Support.DOUBTFUL)

@@ -1,29 +1,30 @@
-"""DINOv2 patch features, and the correspondences between two images' patches."""
+"""DINOv2's features of an image, a row a patch."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 import transformers
 from PIL import Image
+from torch.nn.functional import normalize
 from transformers import AutoModel
 
-from vpr_audit_ros.models.cpu_kernels import quick_linear, use_quick_linear
+from vpr_audit_ros.models.cpu_kernels import use_quick_linear
 from vpr_audit_ros.models.loading import checksum_of, choose_device, pretrained
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS
 
-ROWS, COLUMNS = 16, 21
-PATCHES = ROWS * COLUMNS
-SAME_VIEW = round(0.4 * PATCHES)
-"""Coherent matches from which two images show one view, with no other evidence."""
+LENGTH = 400
+"""Of a patch's row, before it is rounded to int8."""
 IMAGENET_MEAN, IMAGENET_STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
 
-_POSITIONS = np.stack(np.divmod(np.arange(PATCHES), COLUMNS)).astype(np.int8)
-_REACH = 2
-_SUPPORTERS = 2
-_ALIKE = 0.7
-"""The cosine from which two patches of one image show the same kind of thing."""
+
+class Seen(NamedTuple):
+    tokens: np.ndarray
+    """The last layer, which says what kind of scene this is. Each row is scaled to fill int8's range."""
+    patches: np.ndarray
+    """For matching: the value projections of the last two layers, which change less with the light and the season."""
 
 
 def imagenet_tensor(rgb: np.ndarray, size: tuple[int, int]) -> torch.Tensor:
@@ -42,55 +43,30 @@ class PatchModel:
         self.checksum = checksum_of(self._model)
 
     @torch.inference_mode()
-    def extract(self, rgb: np.ndarray) -> np.ndarray:
-        """One int8 row a patch. Only a row's direction matters, so each is scaled to fill the range."""
+    def extract(self, rgb: np.ndarray) -> Seen:
         pixels = imagenet_tensor(rgb, (COLUMNS * 14, ROWS * 14)).to(self._device)
-        tokens = self._model(pixels).last_hidden_state[0, -PATCHES:]
-        return (tokens * 127 / tokens.abs().amax(1, keepdim=True)).round().to(torch.int8).cpu().numpy()
+        output = self._model(pixels, output_hidden_states=True)
+        tokens = output.last_hidden_state[0, -PATCHES:]
+        last_two = zip(self._model.encoder.layer[-2:], output.hidden_states[-3:-1], strict=True)
+        values = normalize(torch.stack([_values(layer, given[0, -PATCHES:]) for layer, given in last_two]).sum(0))
+        patches = normalize(values - values.mean(0))  # what all patches share is mostly the light and the camera
+        return Seen(_as_int8(tokens * 127 / tokens.abs().amax(1, keepdim=True)), _as_int8(patches * LENGTH))
 
 
-def unit_rows(patches: np.ndarray) -> torch.Tensor:
-    return torch.nn.functional.normalize(torch.from_numpy(patches.astype(np.float32)), dim=-1)
+_loaded: WeakValueDictionary[tuple[str, str], PatchModel] = WeakValueDictionary()
 
 
-def distinctness(patches: np.ndarray) -> np.ndarray:
-    """Each patch's share of the kind of thing that it shows: small in a wide sky, and 1 for a lone sign."""
-    rows = unit_rows(patches)
-    return 1 / (rows @ rows.T > _ALIKE).sum(1).numpy()
+def load_patch_model(settings: Settings) -> PatchModel:
+    """Stages in one process share a copy."""
+    key = settings.patch_model, settings.device
+    return _loaded.get(key) or _loaded.setdefault(key, PatchModel(settings))
 
 
-@dataclass(frozen=True, eq=False)
-class PatchMatches:
-    """One query against several references: a row a reference, a column a patch of the query."""
-
-    similarity: np.ndarray
-    """Of the reference's most similar patch."""
-    coherent: np.ndarray
-    """Whether that match is mutual, and nearby matches are displaced in the same way."""
+def _values(layer: torch.nn.Module, given: torch.Tensor) -> torch.Tensor:
+    # Releases of transformers differ in the projection's name.
+    project = next(part for name, part in layer.named_modules() if name.endswith((".value", ".v_proj")))
+    return normalize(project(layer.get_submodule("norm1")(given)))
 
 
-def match_patches(query: np.ndarray, references: Sequence[np.ndarray]) -> PatchMatches:
-    query_rows = unit_rows(query)
-    similarity = np.empty((len(references), PATCHES), np.float16)
-    partner = np.empty((len(references), PATCHES), np.intp)
-    mutual = np.empty((len(references), PATCHES), bool)
-    every_patch = np.arange(PATCHES)
-    for row, reference in enumerate(references):
-        table = quick_linear(query_rows, unit_rows(reference))
-        partner[row] = table.numpy().argmax(1)
-        best = table.numpy()[every_patch, partner[row]]
-        similarity[row], mutual[row] = best, best >= table.amax(0).numpy()[partner[row]]
-    return PatchMatches(similarity, mutual & (_count_supporters(partner, mutual) >= _SUPPORTERS))
-
-
-def _count_supporters(partner: np.ndarray, mutual: np.ndarray) -> np.ndarray:
-    """Local agreement needs no camera model, so it holds for fisheye lenses and deep scenes alike."""
-    shift = (_POSITIONS[:, partner] - _POSITIONS[:, None]).reshape(2, -1, ROWS, COLUMNS)
-    nowhere = np.int8(64)
-    padding = ((0, 0), (0, 0), (_REACH, _REACH), (_REACH, _REACH))
-    voters = np.pad(np.where(mutual.reshape(-1, ROWS, COLUMNS), shift, nowhere), padding, constant_values=nowhere)
-    count = np.zeros(shift.shape[1:], np.int8)
-    for row, column in np.ndindex(2 * _REACH + 1, 2 * _REACH + 1):
-        if (row, column) != (_REACH, _REACH):
-            count += (np.abs(voters[..., row : row + ROWS, column : column + COLUMNS] - shift) <= 1).all(0)
-    return count.reshape(-1, PATCHES)
+def _as_int8(rows: torch.Tensor) -> np.ndarray:
+    return rows.round().clamp(-127, 127).to(torch.int8).cpu().numpy()

@@ -14,13 +14,14 @@ from std_msgs.msg import Header
 from vpr_audit_ros import msg
 from vpr_audit_ros.images import Picture, RawImage
 from vpr_audit_ros.poses import pose_to_numbers
-from vpr_audit_ros.sources.from_ros import read_pose, read_stamp
+from vpr_audit_ros.sources.from_ros import read_evidence, read_pose, read_stamp
 from vpr_audit_ros.types import (
     SECOND,
     Camera,
     Candidate,
     Closure,
     Code,
+    Evidence,
     Frame,
     GateEvent,
     GateState,
@@ -117,8 +118,12 @@ def candidate_message(candidate: Candidate) -> msg.Candidate:
         score=float(candidate.score),
         rank=candidate.rank,
         on_route=candidate.on_route,
-        evidence=[msg.Evidence(**vars(candidate.evidence))] if candidate.evidence else [],
+        evidence=_evidence_messages(candidate.evidence),
     )
+
+
+def _evidence_messages(evidence: Evidence | None) -> list[msg.Evidence]:
+    return [msg.Evidence(**vars(evidence))] if evidence else []
 
 
 def _common_fields(value: Verdict | Closure) -> dict[str, Any]:
@@ -134,6 +139,8 @@ def verdict_message(verdict: Verdict) -> msg.Verdict:
         "reasoning": verdict.reasoning,
         "judge": verdict.judge,
         "latency": verdict.latency,
+        "independent": verdict.independent,
+        "evidence": _evidence_messages(verdict.evidence),
     }
     return msg.Verdict(**_common_fields(verdict), **own)
 
@@ -165,8 +172,8 @@ def _read_ends(message: Any) -> tuple[KeyframeRef, KeyframeRef]:
 
 def read_verdict(message: msg.Verdict) -> Verdict:
     outcome = Outcome(message.outcome) if message.outcome <= max(Outcome) else Outcome.ERROR
-    details = message.confidence, message.reasoning, message.judge, message.latency
-    return Verdict(message.candidate_id, *_read_ends(message), outcome, *details)
+    details = message.confidence, message.reasoning, message.judge, message.latency, message.independent
+    return Verdict(message.candidate_id, *_read_ends(message), outcome, *details, read_evidence(message))
 
 
 def read_closure(message: msg.LoopClosure) -> Closure:

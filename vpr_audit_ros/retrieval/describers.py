@@ -7,7 +7,7 @@ import torch
 
 from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.images import Picture, decode_usable
-from vpr_audit_ros.models.dino import PatchModel, unit_rows
+from vpr_audit_ros.models.dino import Seen, load_patch_model
 from vpr_audit_ros.retrieval.backbones import Backbone
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Features
@@ -21,9 +21,11 @@ def _directions(width: int) -> torch.Tensor:
     return torch.from_numpy(np.random.RandomState(0).standard_normal((width, DIMENSION // 2)).astype(np.float32))
 
 
-def pool_patches(patches: np.ndarray) -> np.ndarray:
+def pool_patches(tokens: np.ndarray) -> np.ndarray:
     """The patches' extent along fixed random directions. It needs no vocabulary, so nothing is fitted to a site."""
-    projected = unit_rows(patches) @ _directions(patches.shape[1])
+    projected = torch.nn.functional.normalize(torch.from_numpy(tokens.astype(np.float32))) @ _directions(
+        tokens.shape[1]
+    )
     extent = torch.cat([projected.amax(0), -projected.amin(0)])
     return torch.nn.functional.normalize(extent - extent.mean(), dim=0).numpy()
 
@@ -33,7 +35,7 @@ class Describer:
         self._cache = cache
         self._keep_patches = settings.rerank
         self._backbone = None if settings.describer == "dinov2" else Backbone(settings)
-        self._patch_model = PatchModel(settings) if settings.rerank or self._backbone is None else None
+        self._patch_model = load_patch_model(settings) if settings.rerank or self._backbone is None else None
         models = [part.checksum for part in (self._backbone, self._patch_model) if part is not None]
         self._descriptor_model = (settings.describer, models[0])
         self.name = f"{settings.describer}{' with patches' if settings.rerank else ''}, weights {'+'.join(models)}"
@@ -46,15 +48,18 @@ class Describer:
         rgb = cache(lambda: decode_usable(image))
 
         @cache
-        def patches() -> np.ndarray:
-            model = self._patch_model
-            assert model is not None
-            if not self._keep_patches:
-                return model.extract(rgb())
-            return self._cache(("patches", model.checksum, image.digest), lambda: model.extract(rgb()))
+        def seen() -> Seen:
+            assert self._patch_model is not None
+            return self._patch_model.extract(rgb())
 
         def descriptor() -> np.ndarray:
-            return (self._backbone.describe(rgb()) if self._backbone else pool_patches(patches())).astype(np.float16)
+            return (self._backbone.describe(rgb()) if self._backbone else pool_patches(seen().tokens)).astype(
+                np.float16
+            )
 
         found = self._cache(self.descriptor_key(image), descriptor)
-        return Features(found, patches() if self._keep_patches else None)
+        if self._patch_model is None or not self._keep_patches:
+            return Features(found)
+        return Features(
+            found, self._cache(("patches", self._patch_model.checksum, image.digest), lambda: seen().patches)
+        )

@@ -1,77 +1,63 @@
-"""A query's nearest keyframes, each one's evidence against the others, and how likely that is to arise by chance."""
+"""How far one frame's patch matches with each reference stand out from chance."""
 
-import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vpr_audit_ros.types import Evidence
+from vpr_audit_ros.types import COLUMNS, ROWS
 
-if TYPE_CHECKING:  # the auditor reads evidence, and needs no torch for that
-    from vpr_audit_ros.models.dino import PatchMatches
-
-NEIGHBOURS = 3
-"""Keyframes at most this far apart along the route are one place."""
-_CELL = 9
-"""Neighbouring patches overlap in what they see, so a 3x3 cell is the smallest independent event."""
-_LONE_SCALE = 31
-"""With no rivals the surroundings are unknown, so this assumes the most repetitive: look-alike corridors."""
-
-
-def standardise(values: np.ndarray) -> np.ndarray:
-    return (values - np.median(values)) / (values.std() + 1e-6)
-
-
-def same_place_table(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Which keyframes are neighbours on the route, or revisits of each other's neighbours."""
-    names = np.stack([rows, places], 1)
-    return (np.abs(names[:, None, :, None] - names[None, :, None, :]) <= NEIGHBOURS).any((2, 3))
+THING = 9, 8
+"""Rows and columns of patches that one truck, person or poster may fill."""
+_THING_ALLOWANCE = 0.8
+"""The surplus that a true place may lose with its best part."""
+_LONE_EVEN, _LONE_SLOPE = 70, 0.29
+"""A lone pair has even odds at so many weighted matches, which look-alike corridors nearly reach."""
 
 
 @dataclass(frozen=True, eq=False)
-class Shortlist:
-    matches: "PatchMatches"
-    same_place: np.ndarray
-    distinctness: np.ndarray
-    """Of the query's patches."""
+class Standing:
+    """Each array has an entry a reference."""
 
-    def scores(self) -> np.ndarray:
-        count, similarity = self.matches.coherent.sum(1), self.matches.similarity.astype(np.float32).mean(1)
-        return (standardise(count) + standardise(similarity)) / 2
-
-    def evidence(self, entry: int, images_digest: str, expected: bool) -> Evidence:
-        """Sky, road and plain walls match everywhere. Only what no other place matches better counts for this one."""
-        similarity, coherent = self.matches.similarity.astype(np.float32), self.matches.coherent
-        rivals = ~self.same_place[entry]
-
-        def unique(one: int, others: np.ndarray) -> np.ndarray:
-            return coherent[one] & (similarity[one] > similarity[others].max(0, initial=-1))
-
-        among_rivals = [(rival, rivals & ~self.same_place[rival]) for rival in np.flatnonzero(rivals)]
-        by_chance = [unique(rival, others).sum() for rival, others in among_rivals if others.sum() >= 2]
-        own = unique(entry, rivals)
-        return Evidence(
-            images_digest,
-            coherent=int(coherent[entry].sum()),
-            unique=int(own.sum()),
-            rivals=int(rivals.sum()),
-            chance=float(np.mean(by_chance)) if by_chance else 0.0,
-            distinct=float(self.distinctness[own].sum()),
-            expected=expected,
-        )
+    surplus: np.ndarray
+    """By how much the square root of its weighted matches exceeds its rivals' mean."""
+    deviations: np.ndarray
+    """The same, in the rivals' standard deviations."""
+    lone: np.ndarray
+    """The log odds of the pair by itself."""
+    has_rivals: np.ndarray
+    """Without, the first two mean nothing."""
 
 
-def has_rivals(evidence: Evidence) -> bool:
-    return evidence.rivals >= 2
+def stand_out(coherent: np.ndarray, weights: np.ndarray, rivals: np.ndarray) -> Standing:
+    """`rivals` has a row a reference, which marks the other references that show what chance gives."""
+    count = rivals.sum(1).clip(1)
+    average = (rivals / count[:, None]).astype(np.float32)
+    matches = 0.75 * coherent * weights * rarity(average @ coherent)
+    scores = np.sqrt([matches.sum(1), without_best_thing(matches)])
+    chance = scores @ average.T
+    spread = np.sqrt((scores**2 @ average.T - chance**2).clip(0))
+    whole, rest = surplus = scores - chance
+    return Standing(
+        np.minimum(whole, rest + _THING_ALLOWANCE),
+        (surplus / (spread + 0.3 + 2 / count)).min(0),  # the spread of a few rivals is often too low
+        lone_log_odds(coherent, weights),
+        count >= 2,
+    )
 
 
-def chance_of(evidence: Evidence) -> float:
-    """The larger of two exponential tails. A sky alike gives many matches, and a car alike a few distinct ones."""
-    if not has_rivals(evidence):
-        return math.exp(-evidence.coherent / _LONE_SCALE)
-    return math.exp(-min(evidence.unique / max(evidence.chance, _CELL), evidence.distinct))
+def rarity(share_of_rivals: np.ndarray) -> np.ndarray:
+    """A patch that every rival matches too, such as the road or a caption, says nothing of the place."""
+    return -np.log(np.minimum(0.1 + 0.9 * share_of_rivals, 1))
 
 
-def is_hopeless(evidence: Evidence) -> bool:
-    return evidence.coherent < _CELL or (has_rivals(evidence) and evidence.unique == 0)
+def without_best_thing(matches: np.ndarray) -> np.ndarray:
+    """Each row's sum, less its best window. One thing may have moved, so a place must match beside it too."""
+    rows, columns = THING
+    sums = np.pad(matches.reshape(-1, ROWS, COLUMNS).cumsum(1).cumsum(2), ((0, 0), (1, 0), (1, 0)))
+    bands = sums[:, rows:] - sums[:, :-rows]
+    return (sums[:, -1, -1] - (bands[..., columns:] - bands[..., :-columns]).max((1, 2))).clip(0)
+
+
+def lone_log_odds(coherent: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """With no rivals the surroundings are unknown, so this assumes the most repetitive."""
+    return _LONE_SLOPE * (without_best_thing(coherent * weights) - _LONE_EVEN)

@@ -44,7 +44,7 @@ class Claims(ABC):
         for claim in waiting:
             if (self.knows(claim.query) and self.knows(claim.reference)) or self._clock() - claim.since >= _PATIENCE:
                 query, reference = self._keyframe(claim.query), self._keyframe(claim.reference)
-                ready.append(Candidate(claim.name, query, reference, claim.score, claim.rank))
+                ready.append(Candidate(claim.name, query, reference, claim.score, claim.rank, on_route=True))
             else:
                 self._waiting.append(claim)
         return ready

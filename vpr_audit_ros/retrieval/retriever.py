@@ -1,37 +1,54 @@
 """The built-in place recognizer."""
 
+import itertools
+import logging
 from collections.abc import Sequence
 
 import numpy as np
 
 from vpr_audit_ros.cache import Cache
+from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.images import pair_digest
-from vpr_audit_ros.models.dino import SAME_VIEW, PatchMatches, distinctness, match_patches
+from vpr_audit_ros.models.matching import distinctness, match_patches
 from vpr_audit_ros.retrieval.describers import Describer
-from vpr_audit_ros.retrieval.evidence import NEIGHBOURS, Shortlist, chance_of, same_place_table, standardise
+from vpr_audit_ros.retrieval.evidence import Standing, stand_out
 from vpr_audit_ros.retrieval.index import DescriptorIndex
+from vpr_audit_ros.retrieval.masks import read_mask
 from vpr_audit_ros.retrieval.route import Route
+from vpr_audit_ros.retrieval.shortlist import LENGTH, Shortlist
 from vpr_audit_ros.retrieval.store import KeyframeStore
+from vpr_audit_ros.retrieval.stream import Stream, View
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import Candidate, Features, Keyframe, KeyframeRef
+from vpr_audit_ros.types import Candidate, Evidence, Features, Keyframe, KeyframeRef
 
-SHORTLIST = 32
-_WIDEST_PLACE = 16
+log = logging.getLogger(__name__)
+
 Ranking = list[tuple[float, KeyframeRef]]
+_EXPECTED, _CONTRAST_SHARE = 8, 3
+"""The short list starts with the rows that the route expects. Then come three by contrast for each by descriptor."""
+_REVISIT = 2.6
+"""Log odds from which a keyframe is stored as a revisit, so that it is no rival of the first visit."""
+_KEYFRAMES_A_VIEW = 6
+_RUN_GAP = 100.0
+"""New views assumed between the end of one run and the start of the next."""
 
 
 class Retriever:
     def __init__(self, settings: Settings, cache: Cache | None = None) -> None:
         self._settings = settings
         self._cache = cache or Cache()
+        self._mask = read_mask(settings.mask)
         self.describer = Describer(settings, self._cache)
         self.store = KeyframeStore(settings.map_path, self.describer.name)
-        self.index = DescriptorIndex()
+        self._stream: Stream | None = None
+        self._route = Route()
+        self.index, self._contrasts = DescriptorIndex(), DescriptorIndex()
         for block in self.store.descriptors():
             self.index.add(block)
-        self._route, self._run = Route(), ""
-        self._sure_row: int | None = None
-        """Where the last query was, if that is beyond doubt."""
+        if settings.rerank:
+            self._upgrade_map()
+            for block in self.store.contrasts():
+                self._contrasts.add(block)
 
     def process(
         self, keyframe: Keyframe, features: Features | None = None, nearest: np.ndarray | None = None
@@ -39,101 +56,122 @@ class Retriever:
         """Propose earlier places for a keyframe, then add it to the map."""
         features = features or self.describer.describe(keyframe.image)
         nearest = self.nearest([features.descriptor])[0] if nearest is None else nearest
-        candidates, place = self._propose(keyframe, features, nearest)
-        self.add(keyframe, features, place)
+        view = self._see(keyframe.ref, features)
+        candidates, place = self._propose(keyframe, features, view, nearest)
+        self._store(keyframe, features, view, place)
         return candidates
 
-    def add(self, keyframe: Keyframe, features: Features, place: int | None = None) -> None:
-        self.store.add(keyframe, features, place)
-        self.index.add(features.descriptor[None])
-
-    def nearest(self, descriptors: Sequence[np.ndarray]) -> np.ndarray:
-        """Enough rows for a full short list, whichever of them are recent."""
-        return self.index.search(
-            np.stack(descriptors), SHORTLIST + min(self._settings.recent_keyframes, len(self.store))
-        )
+    def add(self, keyframe: Keyframe, features: Features) -> None:
+        self._store(keyframe, features, self._see(keyframe.ref, features), None)
 
     def propose(self, query: Keyframe, features: Features, nearest: np.ndarray) -> list[Candidate]:
         """Propose places for a query that stays out of the map."""
-        return self._propose(query, features, nearest)[0]
+        return self._propose(query, features, self._see(query.ref, features), nearest)[0]
+
+    def nearest(self, descriptors: Sequence[np.ndarray]) -> np.ndarray:
+        """Enough rows for a full short list, whichever of them are recent."""
+        return self.index.search(np.stack(descriptors), LENGTH + min(self._settings.recent_keyframes, len(self.store)))
 
     def ranking(self, query: Keyframe, features: Features, nearest: np.ndarray, count: int) -> Ranking:
         """The nearest keyframes that could be proposed, with the distances of their descriptors."""
-        rows = nearest[self._keyframes_ago(query, nearest) > self._settings.recent_keyframes][:count]
+        rows = nearest[self._list(query.ref, nearest).eligible][:count]
         descriptor = features.descriptor.astype(np.float32)
         return [(float(np.linalg.norm(self.store.descriptor(row) - descriptor)), self.store.ref(row)) for row in rows]
 
-    def _keyframes_ago(self, query: Keyframe, rows: np.ndarray) -> np.ndarray:
-        """Infinite for the keyframes of other runs."""
-        refs = map(self.store.ref, rows)
-        return np.array([query.ref.id - ref.id if ref.run == query.ref.run else np.inf for ref in refs])
+    def _see(self, ref: KeyframeRef, features: Features) -> View:
+        if self._stream is None or self._stream.run != ref.run:
+            self._stream = Stream(ref.run, self.store.last_position() + _RUN_GAP, self._mask)
+            self._route.forget()
+        return self._stream.see(features)
 
-    def _propose(self, query: Keyframe, features: Features, nearest: np.ndarray) -> tuple[list[Candidate], int | None]:
-        """The candidates, and the place that the query seems to revisit."""
-        settings = self._settings
-        if query.ref.run != self._run:
-            self._route, self._run, self._sure_row = Route(), query.ref.run, None
-        last_row, self._sure_row = self._sure_row, None
-        on_route = self._route.observe(features.descriptor)
-        rows, eligible = self._shortlist_rows(query, nearest)
-        if not eligible.any():
-            return [], None
-
-        similarity = np.stack([self.store.descriptor(row) for row in rows]).astype("f") @ features.descriptor.astype(
-            "f"
-        )
-        places = np.array([self.store.place(row) for row in rows])
-        same_place = same_place_table(rows, places)
-        shortlist = None
+    def _store(self, keyframe: Keyframe, features: Features, view: View, place: int | None) -> None:
+        self.store.add(keyframe, features, view, place)
+        self.index.add(features.descriptor[None])
         if features.patches is not None:
-            matches = self._match(query.image.digest, features.patches, rows)
-            shortlist = Shortlist(matches, same_place, distinctness(features.patches))
-        scores = shortlist.scores() if shortlist else standardise(similarity)
-        if settings.follow_route:
-            scores = self._route.accumulate(rows, scores)
+            self._contrasts.add(view.contrast[None])
 
-        candidates: list[Candidate] = []
-        place = None
-        while eligible.any() and len(candidates) < settings.max_candidates:
-            entry, rank = int(np.argmax(np.where(eligible, scores, -np.inf))), len(candidates) + 1
-            reference, evidence = self.store.keyframe(rows[entry]), None
-            if shortlist:
-                if rank == 1:
-                    self._widen_place(entry, rows, same_place)
-                expected = last_row is not None and abs(int(rows[entry]) - last_row) <= NEIGHBOURS
-                evidence = shortlist.evidence(entry, pair_digest(query.image, reference.image), expected)
-                if rank == 1 and chance_of(evidence) <= settings.false_acceptance**0.5:
-                    place = int(places[entry])
-                if rank == 1 and chance_of(evidence) <= settings.false_acceptance:
-                    self._sure_row = int(rows[entry])
+    def _propose(
+        self, query: Keyframe, features: Features, view: View, nearest: np.ndarray
+    ) -> tuple[list[Candidate], int | None]:
+        """The candidates, and the place that the query seems to revisit."""
+        if not (view.ordered and self._settings.follow_route):
+            self._route.forget()
+        shortlist = self._shortlist(query.ref, view, nearest)
+        if not shortlist.eligible.any():
+            return [], None
+        descriptors = np.stack([self.store.descriptor(row) for row in shortlist.rows]).astype(np.float32)
+        similarity = descriptors @ features.descriptor.astype(np.float32)
+        if features.patches is None:
+            standing = _by_descriptor(similarity)
+        else:
+            coherent = self._match(query.image.digest, features.patches, shortlist.rows) & ~view.ignored
+            rivals, counts = shortlist.rivals(descriptors), coherent.sum(1)
+            standing = stand_out(coherent, distinctness(features.patches), rivals)
+        odds = self._route.update(shortlist.rows, shortlist.eligible, standing, view.progress)
+
+        candidates, place = [], None
+        best = itertools.islice(
+            shortlist.best_places(odds, self._route.ceilings(standing)), self._settings.max_candidates
+        )
+        for rank, (entry, log_odds, elsewhere) in enumerate(best, 1):
+            reference, evidence = self.store.keyframe(shortlist.rows[entry]), None
+            if features.patches is not None:
+                others = counts[rivals[entry]]
+                evidence = Evidence(
+                    pair_digest(query.image, reference.image),
+                    log_odds,
+                    coherent=int(counts[entry]),
+                    rivals=len(others),
+                    keyframes=int(self._route.lengths[entry]),
+                    chance=float(others.sum() / max(len(others), 1)),
+                    elsewhere=elsewhere,
+                )
+                if rank == 1 and log_odds >= _REVISIT:
+                    place = int(shortlist.places[entry])
             name = f"{query.ref.run}/{query.ref.id}/{rank}"
-            corroborate = on_route and settings.corroborate
-            candidates.append(Candidate(name, query, reference, float(similarity[entry]), rank, corroborate, evidence))
-            # An earlier visit of a seemingly equal place stays eligible: it may be a look-alike's true twin.
-            eligible &= ~(same_place[entry] & (np.abs(rows - rows[entry]) <= _WIDEST_PLACE))
+            candidates.append(Candidate(name, query, reference, float(similarity[entry]), rank, view.ordered, evidence))
         return candidates, place
 
-    def _shortlist_rows(self, query: Keyframe, nearest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows to compare, and which may be proposed. Recent ones may not, but they are the hardest rivals."""
-        expected = [row for row in self._route.expected_rows() if row < len(self.store)]
-        rows = np.array(list(dict.fromkeys([*expected, *nearest.tolist()])), dtype=int)
-        age = self._keyframes_ago(query, rows)
-        eligible = age > self._settings.recent_keyframes
-        rival_only = ~eligible & (age > 2 * NEIGHBOURS)
-        keep = eligible | (rival_only & (np.cumsum(rival_only) <= SHORTLIST // 2))
-        return rows[keep][:SHORTLIST], eligible[keep][:SHORTLIST]
+    def _shortlist(self, query: KeyframeRef, view: View, nearest: np.ndarray) -> Shortlist:
+        rows = nearest
+        if self._settings.rerank:
+            by_contrast = self._contrasts.search(view.contrast[None], 3 * LENGTH + len(nearest))[0]
+            found = [self._list(query, each) for each in (by_contrast, nearest)]
+            lists = [each.rows[each.eligible] for each in found]
+            turns = np.concatenate([(1 + np.arange(len(lists[0]))) / _CONTRAST_SHARE, 1 + np.arange(len(lists[1]))])
+            rows = np.concatenate([np.concatenate(lists)[turns.argsort(kind="stable")], nearest])
+        expected = [row for row in self._route.expected_rows(_EXPECTED) if 0 <= row < len(self.store)]
+        rows = np.array(list(dict.fromkeys([*expected, *rows.tolist()])), int)
+        return self._list(query, rows).narrowed(view.position)
 
-    def _match(self, digest: str, patches: np.ndarray, rows: Sequence[int] | np.ndarray) -> PatchMatches:
+    def _list(self, query: KeyframeRef, rows: np.ndarray) -> Shortlist:
+        """A robot that creeps still sees what it saw many keyframes ago, so those count as recent too."""
+        count = self._settings.recent_keyframes
+        first_recent = query.id - count, (self._stream.position if self._stream else np.inf) - count / _KEYFRAMES_A_VIEW
+        places, positions, recent = self.store.survey(rows, query.run, *first_recent)
+        return Shortlist(rows, places, positions, ~recent)
+
+    def _match(self, digest: str, patches: np.ndarray, rows: np.ndarray) -> np.ndarray:
         key = ("matches", self.describer.name, digest, [self.store.digest(row) for row in rows])
         return self._cache(key, lambda: match_patches(patches, [self.store.patches(row) for row in rows]))
 
-    def _widen_place(self, entry: int, rows: np.ndarray, same_place: np.ndarray) -> None:
-        """Where the robot crept, many keyframes in a row show one view. They are no rivals of each other."""
-        digest, patches = self.store.digest(rows[entry]), self.store.patches(rows[entry])
-        for direction in (1, -1):
-            offsets = direction * (rows - rows[entry])
-            for other in np.argsort(offsets):
-                if NEIGHBOURS < offsets[other] <= _WIDEST_PLACE:
-                    if self._match(digest, patches, [rows[other]]).coherent.sum() < SAME_VIEW:
-                        break
-                    same_place[entry, other] = same_place[other, entry] = True
+    def _upgrade_map(self) -> None:
+        """A map of format 1 holds other patch features. Each keyframe is done by itself, so this can be interrupted."""
+        rows = self.store.rows_to_upgrade()
+        for row in rows:
+            if (row - rows.start) % 500 == 0:
+                log.warning("upgrading the map, once: %d keyframes are left to describe", rows.stop - row)
+            keyframe = self.store.keyframe(row)
+            try:
+                features = self.describer.describe(keyframe.image)
+            except ImageError as error:
+                raise AuditError(
+                    f"keyframe {row} of the map in {self._settings.map_path} is damaged: {error}"
+                ) from None
+            self.store.upgrade(row, features, self._see(keyframe.ref, features))
+
+
+def _by_descriptor(similarity: np.ndarray) -> Standing:
+    """Enough to rank places along the route. It is never given out as evidence."""
+    surplus = (similarity - np.median(similarity)) / (similarity.std() + 1e-6)
+    return Standing(surplus, surplus, np.full(len(surplus), -np.inf), np.ones(len(surplus), bool))

@@ -4,19 +4,23 @@ import dataclasses
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vpr_audit_ros.database import open_database
 from vpr_audit_ros.images import Picture
-from vpr_audit_ros.models.dino import PATCHES
-from vpr_audit_ros.types import Camera, Features, Keyframe, KeyframeRef
+from vpr_audit_ros.types import PATCHES, Camera, Features, Keyframe, KeyframeRef
+
+if TYPE_CHECKING:  # the adapters keep a store, and need no torch for that
+    from vpr_audit_ros.retrieval.stream import View
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS keyframes (
     row INTEGER PRIMARY KEY, run TEXT, id INTEGER, stamp INTEGER, place INTEGER, digest TEXT, descriptor BLOB);
 CREATE TABLE IF NOT EXISTS images (row INTEGER PRIMARY KEY, frame_id TEXT, geometry TEXT, image BLOB, depth BLOB);
 CREATE TABLE IF NOT EXISTS patches (row INTEGER PRIMARY KEY, patches BLOB);
+CREATE TABLE IF NOT EXISTS views (row INTEGER PRIMARY KEY, position REAL, contrast BLOB);
 CREATE INDEX IF NOT EXISTS by_stamp ON keyframes (stamp);
 CREATE INDEX IF NOT EXISTS by_id ON keyframes (run, id);
 """
@@ -25,7 +29,9 @@ CREATE INDEX IF NOT EXISTS by_id ON keyframes (run, id);
 class KeyframeStore:
     def __init__(self, map_path: str = "", describer: str = "none") -> None:
         file = Path(map_path, "keyframes.sqlite") if map_path else None
-        self._db = open_database(file, _SCHEMA, {"format version": "1", "describer": describer})
+        self._db = open_database(
+            file, _SCHEMA, {"format version": "2", "describer": describer}, upgrades={"format version": "1"}
+        )
         self._count = self._db.execute("SELECT count(*) FROM keyframes").fetchone()[0]
 
     def __len__(self) -> int:
@@ -34,7 +40,9 @@ class KeyframeStore:
     def close(self) -> None:
         self._db.close()
 
-    def add(self, keyframe: Keyframe, features: Features | None = None, place: int | None = None) -> int:
+    def add(
+        self, keyframe: Keyframe, features: Features | None = None, view: "View | None" = None, place: int | None = None
+    ) -> int:
         """`place` is the row at which this place was first seen, if that is an earlier one."""
         row, ref = self._count, keyframe.ref
         geometry = {
@@ -57,10 +65,24 @@ class KeyframeStore:
                     keyframe.depth and keyframe.depth.data,
                 ),
             )
-            if features is not None and features.patches is not None:
-                self._db.execute("INSERT INTO patches VALUES (?, ?)", (row, features.patches.tobytes()))
+            if features is not None and view is not None:
+                self._put_view(row, features, view)
         self._count += 1
         return row
+
+    def rows_to_upgrade(self) -> range:
+        """Those that still hold the patches of format 1, which had no views."""
+        return range(self._db.execute("SELECT coalesce(max(row) + 1, 0) FROM views").fetchone()[0], self._count)
+
+    def upgrade(self, row: int, features: Features, view: "View") -> None:
+        with self._db:
+            self._put_view(row, features, view)
+
+    def _put_view(self, row: int, features: Features, view: "View") -> None:
+        if features.patches is not None:
+            contrast = view.contrast.astype("<f2").tobytes()
+            self._db.execute("INSERT INTO views VALUES (?, ?, ?)", (row, view.position, contrast))
+            self._db.execute("REPLACE INTO patches VALUES (?, ?)", (row, features.patches.tobytes()))
 
     def keyframe(self, row: int) -> Keyframe:
         frame_id, text, image, depth = self._one("frame_id, geometry, image, depth", "images", row)
@@ -82,8 +104,18 @@ class KeyframeStore:
     def digest(self, row: int) -> str:
         return self._one("digest", "keyframes", row)[0]
 
-    def place(self, row: int) -> int:
-        return self._one("place", "keyframes", row)[0]
+    def last_position(self) -> float:
+        return self._db.execute("SELECT coalesce((SELECT position FROM views ORDER BY row DESC), 0)").fetchone()[0]
+
+    def survey(self, rows: np.ndarray, run: str, after_id: int, after_position: float) -> tuple[np.ndarray, ...]:
+        """Each row's place, its position, and whether it is of `run` and from either point on."""
+        found = self._db.execute(
+            "SELECT place, coalesce(position, row), run = ? AND (keyframes.id >= ? OR coalesce(position > ?, 0)) "
+            "FROM json_each(?) JOIN keyframes ON row = value LEFT JOIN views USING (row) ORDER BY key",
+            (run, after_id, after_position, json.dumps(rows.tolist())),
+        )
+        places, positions, recent = np.array(found.fetchall(), float).reshape(-1, 3).T
+        return places.astype(int), positions, recent.astype(bool)
 
     def patches(self, row: int) -> np.ndarray:
         return np.frombuffer(self._one("patches", "patches", row)[0], np.int8).reshape(PATCHES, -1)
@@ -93,7 +125,13 @@ class KeyframeStore:
 
     def descriptors(self) -> Iterator[np.ndarray]:
         """All of them in row order, a block at a time."""
-        cursor = self._db.execute("SELECT descriptor FROM keyframes ORDER BY row")
+        return self._blocks("SELECT descriptor FROM keyframes ORDER BY row")
+
+    def contrasts(self) -> Iterator[np.ndarray]:
+        return self._blocks("SELECT contrast FROM views ORDER BY row")
+
+    def _blocks(self, query: str) -> Iterator[np.ndarray]:
+        cursor = self._db.execute(query)
         while block := cursor.fetchmany(4096):
             yield np.stack([np.frombuffer(blob, "<f2") for (blob,) in block])
 

@@ -18,6 +18,7 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.sources.first_format import DEFINITIONS
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -37,7 +38,7 @@ def bag_files(path: Path) -> list[Path]:
 
 
 @cache
-def typestore(ros1: bool) -> Any:
+def typestore(ros1: bool, first_format: bool = False) -> Any:
     """Only standard types and ours are ever read, so a bag's own definitions, missing or unknown, do not matter."""
     store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
     if "tf2_msgs/msg/TFMessage" not in store.types:
@@ -45,8 +46,16 @@ def typestore(ros1: bool) -> Any:
     if not ros1:
         package = Path(__file__).parents[1]
         for file in [*package.parent.glob("msg/*.msg"), *package.glob("definitions/*.msg")]:  # a checkout, or installed
-            store.register(get_types_from_msg(file.read_text(), f"vpr_audit_ros/msg/{file.stem}"))
+            text = DEFINITIONS[file.stem] if first_format and file.stem in DEFINITIONS else file.read_text()
+            store.register(get_types_from_msg(text, f"vpr_audit_ros/msg/{file.stem}"))
     return store
+
+
+def _deserialize_cdr(data: bytes, kind: str) -> Any:
+    try:
+        return typestore(False).deserialize_cdr(data, kind)
+    except Exception:  # the generated deserializers raise whatever bad bytes lead to
+        return typestore(False, first_format=True).deserialize_cdr(data, kind)
 
 
 class Bag:
@@ -67,7 +76,7 @@ class Bag:
         """Topic, time of recording and message. The message is None if it is damaged."""
         for file, intact in self._files:
             ros1 = file.suffix.lower() == ".bag"
-            deserialize = typestore(ros1).deserialize_ros1 if ros1 else typestore(ros1).deserialize_cdr
+            deserialize = typestore(ros1).deserialize_ros1 if ros1 else _deserialize_cdr
             for topic, time, data in self._until_damage(
                 file, _indexed(file, topics) if intact else self._scanned(file)
             ):
@@ -76,7 +85,7 @@ class Bag:
                         message = deserialize(
                             zstd.decompress(data) if data[:4] == _ZSTD_MAGIC else data, self.types[topic]
                         )
-                    except Exception:  # the generated deserializers raise whatever bad bytes lead to
+                    except Exception:
                         message = None
                         self._note(f"some messages on {topic} are damaged")
                     yield topic, time, message

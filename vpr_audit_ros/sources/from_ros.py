@@ -1,5 +1,6 @@
 """Values from ROS messages. Only field names are used, so rclpy's and rosbags' messages both work."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from vpr_audit_ros.images import Picture, RawImage
 from vpr_audit_ros.poses import StaticFrames, pose_from_numbers
+from vpr_audit_ros.sources.first_format import upgraded_evidence
 from vpr_audit_ros.types import SECOND, Camera, Candidate, Evidence, Keyframe, KeyframeRef, OdometrySample
 
 
@@ -60,12 +62,16 @@ def read_keyframe(message: Any) -> Keyframe:
     )
 
 
+def read_evidence(message: Any) -> Evidence | None:
+    """From a Candidate or a Verdict."""
+    found = next(iter(message.evidence), None)
+    if found is None or hasattr(found, "unique"):
+        return found and upgraded_evidence(found)
+    return Evidence(**{field.name: getattr(found, field.name) for field in dataclasses.fields(Evidence)})
+
+
 def read_candidate(message: Any) -> Candidate:
-    evidence = (
-        Evidence(e.images_digest, e.coherent, e.unique, e.rivals, e.chance, e.distinct, bool(e.expected))
-        for e in message.evidence
-    )
     query, reference = read_keyframe(message.query), read_keyframe(message.reference)
     return Candidate(
-        message.id, query, reference, message.score, message.rank, bool(message.on_route), next(evidence, None)
+        message.id, query, reference, message.score, message.rank, bool(message.on_route), read_evidence(message)
     )

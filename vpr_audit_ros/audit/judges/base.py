@@ -15,7 +15,6 @@ class Pair:
     query: Picture
     reference: Picture
     evidence: Evidence | None = None
-    on_route: bool = False
 
 
 @dataclass
@@ -62,7 +61,7 @@ class Judge(ABC):
     costly = True
     """Whether a call is worth saving."""
     reads_context = False
-    """Whether it uses more of a pair than the two images."""
+    """Whether it uses a pair's evidence. Its accept then adds nothing to that evidence."""
 
     def __init__(self, settings: Settings | None = None) -> None:  # noqa: B027
         """A judge that the `judge` setting names is made with the settings."""

@@ -41,7 +41,7 @@ def test_a_pair_in_any_form(form, tmp_path):
 
 def test_a_match_gives_one_closure_and_every_candidate_its_reason():
     events, verdicts = [], []
-    with closer(on_event=events.append, on_verdict=verdicts.append) as loops:
+    with closer(skip_hopeless=False, on_event=events.append, on_verdict=verdicts.append) as loops:
         assert [loops.add(image.rgb()) for image in (STREET, ROOM, STREET_AGAIN)] == [[], [], []]
         found = [loops.propose(query * SECOND, SECOND) for query in (2, 3, 3)]
     assert [[(each.query.stamp, each.reference.stamp, each.pose) for each in closures] for closures in found] == [

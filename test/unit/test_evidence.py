@@ -1,0 +1,164 @@
+"""From patch matches to odds, on made-up matches."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from vpr_audit_ros.audit.judges.geometric import rule
+from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.models.dino import LENGTH
+from vpr_audit_ros.retrieval.evidence import Standing, stand_out
+from vpr_audit_ros.retrieval.masks import read_mask
+from vpr_audit_ros.retrieval.route import Route
+from vpr_audit_ros.retrieval.shortlist import Shortlist
+from vpr_audit_ros.retrieval.stream import Stream
+from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS, Evidence, Features, Outcome
+
+MAP = np.arange(200)
+EVERYWHERE = Shortlist(MAP, MAP, MAP.astype(float), np.ones(len(MAP), bool))
+SURE, WEAK = np.log(99), 3.5
+NO_MASK = np.zeros(PATCHES, bool)
+
+
+def follow(places, surplus=WEAK, progress=1.0, route=None, shortlist=EVERYWHERE):
+    """The best row and its log odds, for each of some frames that match their `places` and nothing else."""
+    route, found = route or Route(), []
+    for place in places:
+        strength = surplus * np.isin(MAP, place)
+        standing = Standing(strength, strength, np.zeros(len(MAP)), np.ones(len(MAP), bool))
+        odds = route.update(MAP, shortlist.eligible, standing, progress)
+        found.append(next(shortlist.best_places(odds, route.ceilings(standing)))[:2])
+    return found
+
+
+@pytest.mark.parametrize("pace", [-1, 0.5, 1, 2, 3])
+def test_weak_evidence_adds_up_at_any_pace(pace):
+    places = [60 + int(pace * n) for n in range(45)]
+    found = follow(places)
+    assert found[1][1] < 0 and found[-1][0] == places[-1] and found[-1][1] > SURE
+
+
+def test_one_overwhelming_frame_is_enough():
+    assert follow([50], surplus=8)[0][1] > SURE
+
+
+@pytest.mark.parametrize(
+    ("places", "progress"),
+    [([50] * 100, 1.0), (range(100), 0.0), (np.random.default_rng(0).permutation(200), 1.0)],
+    ids=["one reference", "a stop", "no route"],
+)
+def test_the_same_evidence_again_or_in_no_order_adds_nothing(places, progress):
+    assert max(log_odds for _, log_odds in follow(places, progress=progress)) < 0
+
+
+@pytest.mark.parametrize("surplus", [WEAK, 20])
+def test_two_places_that_fit_equally_give_no_closure_unless_they_are_known_to_be_one(surplus):
+    twins = [(n, n + 100) for n in range(30)]
+    assert max(log_odds for _, log_odds in follow(twins, surplus)) <= 0
+    two_laps = Shortlist(MAP, MAP % 100, EVERYWHERE.positions, EVERYWHERE.eligible)
+    assert follow(twins, surplus, shortlist=two_laps)[-1][1] > SURE
+
+
+def test_a_stop_keeps_the_place_and_a_break_ends_it():
+    route = Route()
+    follow(range(30), route=route)
+    assert min(log_odds for _, log_odds in follow([29] * 20, progress=0.0, route=route)) > SURE
+    after = follow(range(120, 150), route=route)
+    assert all(log_odds < SURE for row, log_odds in after if row < 120) and after[-1][1] > SURE
+
+
+def standing_of(own, everywhere=NO_MASK, references=20):
+    coherent = np.random.default_rng(0).random((references, PATCHES)) < 0.03
+    coherent[0] |= own.ravel()
+    return stand_out(coherent | everywhere, np.ones(PATCHES), ~np.eye(references, dtype=bool))
+
+
+def test_one_thing_is_no_place_and_neither_is_what_every_rival_matches():
+    thing, spread = np.zeros((2, ROWS, COLUMNS), bool)
+    thing[5:13, 6:14], spread.ravel()[::5] = True, True
+    assert thing.sum() == pytest.approx(spread.sum(), abs=5)
+    assert standing_of(spread).surplus[0] > 5 and standing_of(thing).surplus[0] < 1.5
+    assert standing_of(spread, everywhere=spread.ravel()).surplus[0] < 1
+
+
+def test_with_too_few_rivals_a_pair_is_lone():
+    little, much = (standing_of(np.arange(PATCHES) % step == 0, references=2).lone[0] for step in (5, 2))
+    assert little < 0 and much > SURE
+
+
+def test_a_place_visited_many_times_leaves_room_for_rivals():
+    rows = np.r_[np.arange(50, 5000, 100), np.arange(0, 40, 4)]
+    listed = Shortlist(rows, rows % 100, rows.astype(float), np.ones(len(rows), bool)).narrowed(5000)
+    assert (listed.places == 50).sum() == 12 and (listed.places != 50).sum() == 10
+
+
+def random_patches(rng):
+    patches = rng.standard_normal((PATCHES, 384))
+    return (patches * LENGTH / np.linalg.norm(patches, axis=1, keepdims=True)).astype(np.int8)
+
+
+def test_the_robots_body_is_learned_while_it_moves_and_not_while_it_stands():
+    rng, body = np.random.default_rng(0), np.arange(PATCHES) >= 10 * COLUMNS
+    moving, standing, still = Stream("run", 0, NO_MASK), Stream("run", 0, NO_MASK), random_patches(rng)
+    for _ in range(30):
+        moved = moving.see(Features(np.ones(8), np.where(body[:, None], still, random_patches(rng))))
+        stood = standing.see(Features(np.ones(8), still))
+    assert np.array_equal(moved.ignored, body) and moved.progress == 1
+    assert not stood.ignored.any() and stood.progress == 0
+
+
+def test_shuffled_queries_are_not_taken_for_a_route():
+    rng = np.random.default_rng(0)
+    walk = np.cumsum(rng.standard_normal((200, 64)), 0)
+    walk /= np.linalg.norm(walk, axis=1, keepdims=True)
+
+    def share_ordered(descriptors):
+        stream = Stream("run", 0, NO_MASK)
+        return np.mean([stream.see(Features(each)).ordered for each in descriptors])
+
+    assert share_ordered(walk) > 0.95 and share_ordered(rng.permutation(walk)) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("grey.png", lambda keep: Image.fromarray(keep * np.uint8(255))),
+        ("colour.jpg", lambda keep: Image.fromarray(keep * np.uint8(255)).convert("RGB").resize((210, 160))),
+        ("bits.png", Image.fromarray),
+        ("ones.png", lambda keep: Image.fromarray(keep.astype(np.uint8))),
+        ("deep.png", lambda keep: Image.fromarray(keep * np.uint16(65535))),
+        ("layer.png", lambda keep: Image.fromarray(np.dstack([np.zeros((480, 640, 3), "u1"), ~keep * np.uint8(255)]))),
+    ],
+)
+def test_a_mask_as_people_save_it(name, save, tmp_path):
+    keep = np.ones((480, 640), bool)
+    keep[360:] = False
+    save(keep).save(tmp_path / name)
+    assert np.array_equal(read_mask(str(tmp_path / name)), np.arange(PATCHES) >= 12 * COLUMNS)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("black.png", "whole view"), ("text.png", "identify"), ("no.png", "No such")]
+)
+def test_a_mask_that_cannot_serve_is_refused(name, cause, tmp_path):
+    Image.new("L", (64, 48)).save(tmp_path / "black.png")
+    (tmp_path / "text.png").write_text("no image")
+    with pytest.raises(AuditError, match=cause):
+        read_mask(str(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    ("log_odds", "fields", "words"),
+    [
+        (6, {"keyframes": 12}, "the last 12 keyframes"),
+        (6, {}, "too much to be chance"),
+        (-0.1, {"elsewhere": 0.5}, "another place in the map"),
+        (-3, {"rivals": 0}, "no other places to compare"),
+        (-15, {"chance": 80.0}, "does not stand out"),
+        (-800, {}, "too little for one frame"),
+    ],
+)
+def test_the_geometric_judge_gives_its_belief_and_its_reason(log_odds, fields, words):
+    ruling = rule(Evidence("", log_odds, **{"coherent": 84, "rivals": 14, "chance": 20.0} | fields))
+    assert (ruling.outcome == Outcome.ACCEPT) == (ruling.confidence > 0.5) == (log_odds > 0)
+    assert "25% of the view" in ruling.reasoning and words in ruling.reasoning

@@ -1,0 +1,41 @@
+"""No closure goes out on a model's word alone.
+
+The odds of a pair are those of its evidence, times what an accept from a judge of known error rates is worth. The
+confidence that the judge states plays no part. Sure odds let a closure go. Better than even ones let it wait for a sure
+neighbour. The rest are blocked.
+"""
+
+import math
+from enum import Enum
+
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.types import Candidate, Evidence
+
+LEAST_EVIDENCE = -6.0
+"""Log odds under which the images do not support a pair at all, however good the judge is said to be."""
+_LEAST_FALSE_RATE = 1e-9
+
+
+class Support(Enum):
+    NONE = "none"
+    DOUBTFUL = "doubtful"
+    SURE = "sure"
+
+
+def log_odds_of_accept(evidence: Evidence | None, independent: bool, settings: Settings) -> float:
+    """A judge that read the evidence is no second witness, and adds nothing."""
+    if evidence is None or evidence.log_odds < LEAST_EVIDENCE:
+        return -math.inf
+    worth = settings.judge_true_rate / max(settings.judge_false_rate, _LEAST_FALSE_RATE) if independent else 1
+    return evidence.log_odds + math.log(worth)
+
+
+def support_of(candidate: Candidate, log_odds: float, settings: Settings) -> Support:
+    """A second chance is wrong far more often than a first, so it may not wait."""
+    if not settings.corroborate or belief(-log_odds) <= settings.false_acceptance:
+        return Support.SURE
+    return Support.DOUBTFUL if log_odds > 0 and candidate.on_route and candidate.rank <= 1 else Support.NONE
+
+
+def belief(log_odds: float) -> float:
+    return (1 + math.tanh(log_odds / 2)) / 2

@@ -1,0 +1,34 @@
+"""Evidence for a pair that comes with no map and no route."""
+
+import threading
+
+import numpy as np
+from cachetools import LRUCache
+
+from vpr_audit_ros.images import Picture, decode, pair_digest
+from vpr_audit_ros.models.dino import load_patch_model
+from vpr_audit_ros.models.matching import distinctness, match_patches
+from vpr_audit_ros.retrieval.evidence import lone_log_odds
+from vpr_audit_ros.retrieval.masks import read_mask
+from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.types import Evidence
+
+
+class LonePairs:
+    def __init__(self, settings: Settings) -> None:
+        self._ignored, self._model = read_mask(settings.mask), load_patch_model(settings)
+        self._patches: LRUCache[str, np.ndarray] = LRUCache(256)
+        self._lock = threading.Lock()
+        self.version = self._model.checksum
+
+    def measure(self, query: Picture, reference: Picture) -> Evidence:
+        patches = self._extract(query)
+        coherent = match_patches(patches, [self._extract(reference)]) & ~self._ignored
+        log_odds = float(lone_log_odds(coherent, distinctness(patches) / max(np.mean(~self._ignored), 0.5))[0])
+        return Evidence(pair_digest(query, reference), log_odds, int(coherent.sum()))
+
+    def _extract(self, image: Picture) -> np.ndarray:
+        with self._lock:
+            if image.digest not in self._patches:
+                self._patches[image.digest] = self._model.extract(decode(image)).patches
+            return self._patches[image.digest]

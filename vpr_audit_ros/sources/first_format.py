@@ -1,0 +1,22 @@
+"""Candidates as release 0.1.0 recorded them in bags."""
+
+from typing import Any
+
+from vpr_audit_ros.types import Evidence
+
+DEFINITIONS = {
+    "Evidence": "string images_digest\nuint32 coherent\nuint32 unique\nuint32 rivals\n"
+    "float64 chance\nfloat64 distinct\nbool expected"
+}
+"""The messages that have changed since. Each has grown, so an old one never reads as a new one."""
+
+
+def upgraded_evidence(old: Any) -> Evidence | None:
+    """That release took the probability of chance to be exp(-x). Its counts give x again."""
+    if old.rivals < 2 or not (old.chance >= 0 and old.distinct >= 0):
+        return None
+    strength = min(old.unique / max(old.chance, 9), old.distinct)
+    # It rejected under 2.3 and was sure from 4.6, so those become even odds and 100 to 1.
+    return Evidence(
+        old.images_digest, 2 * strength - 4.6, old.coherent, old.rivals, chance=float(old.coherent - old.unique)
+    )
