@@ -34,7 +34,7 @@ GRID = {
     "break_even": (1.2, 1.45, 1.7),
     "fading": (0.0, 0.3),
     "overwhelming": (5.3, 5.8, 6.3),
-    "own_part": (1.8, 2.1, 2.4),
+    "own_part": (1.5, 1.8, 2.1),
 }
 FALSE_COST = 0.03
 """In choosing constants, a false closure costs as much as this share of a site's revisits."""

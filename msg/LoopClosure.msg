@@ -5,6 +5,7 @@ builtin_interfaces/Time query_stamp
 string reference_run
 uint64 reference_id
 builtin_interfaces/Time reference_stamp
+# The belief that both show one place, from the evidence and the accept. With corroborate off, the judge's own.
 float64 confidence
 
 # The pose of the query's base frame in the reference's base frame. Empty without depth.

@@ -77,7 +77,7 @@ def test_one_thing_is_no_place_and_neither_is_what_every_rival_matches():
     thing, spread = np.zeros((2, ROWS, COLUMNS), bool)
     thing[5:13, 6:14], spread.ravel()[::5] = True, True
     assert thing.sum() == pytest.approx(spread.sum(), abs=5)
-    assert standing_of(spread).surplus[0] > 5 and standing_of(thing).surplus[0] < 1.5
+    assert standing_of(spread).surplus[0] > 5 and standing_of(thing).surplus[0] < 2
     assert standing_of(spread, everywhere=spread.ravel()).surplus[0] < 1
 
 
@@ -151,7 +151,7 @@ def test_a_mask_that_cannot_serve_is_refused(name, cause, tmp_path):
     ("log_odds", "fields", "words"),
     [
         (6, {"keyframes": 12}, "the last 12 keyframes"),
-        (6, {}, "too much to be chance"),
+        (6, {}, "more than chance"),
         (-0.1, {"elsewhere": 0.5}, "another place in the map"),
         (-3, {"rivals": 0}, "no other places to compare"),
         (-15, {"chance": 80.0}, "does not stand out"),

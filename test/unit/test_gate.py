@@ -150,6 +150,12 @@ def test_a_doubtful_second_chance_may_not_wait():
     assert Rig().offer(candidate("a", log_odds=1.0, on_route=True, rank=2)) == [("a", "BLOCKED")]
 
 
+def test_a_closure_that_needed_the_judges_word_vouches_for_no_other():
+    rig = Rig()
+    rig.offer(candidate("doubtful", 50, 20, log_odds=1.0, on_route=True))
+    assert rig.offer(candidate("lifted", 51, 21, log_odds=3.0, on_route=True)) == [("lifted", "FORWARDED")]
+
+
 def test_a_closures_confidence_is_the_gates_belief():
     rig = Rig()
     rig.offer(candidate("a", log_odds=np.log(120)), Outcome.ACCEPT, 0.6)

@@ -57,27 +57,28 @@ class Admission:
         if query in self._closed_queries:
             raise Blocked(Code.QUERY_CLOSED, "its query has a closure already")
 
-    def admit(self, closure: Closure, doubtful: bool) -> list[GateEvent]:
-        """Raises Blocked if the closure fails a check by itself."""
+    def admit(self, closure: Closure, doubtful: bool, vouches: bool = True) -> list[GateEvent]:
+        """Raises Blocked if the closure fails a check by itself. `vouches` says that it may release doubtful ones."""
         link = self.consistency.place(closure) if self.consistency else None
         new = _Accepted(closure, link, doubtful)
         risk = self._test(new)
         # A closure that leaves the map as it is cannot vouch for one that moves it, nor one doubt for another.
         vouchers = (held for held in self.held if held.risky and not (doubtful and held.doubtful))
-        if not (any(self._agree(held, new) for held in vouchers) if risk else not doubtful):
+        must_wait = not any(self._agree(held, new) for held in vouchers) if risk else doubtful
+        if must_wait:
             self.held.append(dataclasses.replace(new, risky=bool(risk)))
             code, why = (Code.MOVES_MAP, risk) if risk else (Code.DOUBTFUL, "the evidence is not strong enough")
             return [GateEvent(closure.candidate_id, GateState.HELD, code, f"{why}; waiting for another to agree")]
         events = [self._forward(new, "another closure" if risk else "")]
-        events += self._release_route(new, may_move_map=bool(risk))
+        events += self._release_route(new, vouches, may_move_map=bool(risk))
         for rival in [held for held in self.held if held.closure.query in self._closed_queries]:
             events += self._release(rival, closure.candidate_id, may_move_map=False)
         return events
 
-    def _release_route(self, forwarded: _Accepted, may_move_map: bool) -> list[GateEvent]:
+    def _release_route(self, forwarded: _Accepted, vouches: bool, may_move_map: bool) -> list[GateEvent]:
         """Release the held closures that led up to this one, each by the word of the one after it."""
         events, vouchers = [], [forwarded]
-        for held in self.held[::-1]:
+        for held in [each for each in self.held[::-1] if vouches or not each.doubtful]:
             if voucher := next((each for each in vouchers[::-1] if self._agree(held, each)), None):
                 released = self._release(held, voucher.closure.candidate_id, may_move_map)
                 vouchers += [held for event in released if event.closure]

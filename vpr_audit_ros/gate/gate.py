@@ -8,7 +8,7 @@ from collections.abc import Callable
 from vpr_audit_ros.gate.admission import Admission
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.registration import register
-from vpr_audit_ros.gate.support import Support, belief, log_odds_of_accept, support_of
+from vpr_audit_ros.gate.support import Support, belief, can_vouch, log_odds_of_accept, support_of
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Candidate, Closure, Code, GateEvent, GateState, OdometrySample, Outcome, Verdict
 
@@ -148,4 +148,4 @@ class Gate:
         pose = register(query, reference) if self._settings.use_depth else None
         confidence = belief(log_odds) if self._settings.corroborate else verdict.confidence
         closure = Closure(candidate.id, query.ref, reference.ref, confidence, pose)
-        return self._admission.admit(closure, doubtful=support == Support.DOUBTFUL)
+        return self._admission.admit(closure, support == Support.DOUBTFUL, can_vouch(evidence, self._settings))

@@ -1,8 +1,8 @@
 """No closure goes out on a model's word alone.
 
 The odds of a pair are those of its evidence, times what an accept from a judge of known error rates is worth. The
-confidence that the judge states plays no part. Sure odds let a closure go. Better than even ones let it wait for a sure
-neighbour. The rest are blocked.
+confidence that the judge states plays no part. Sure odds let a closure go. Better than even ones let it wait for a
+neighbour that is sure by its evidence alone. The rest are blocked.
 """
 
 import math
@@ -35,6 +35,11 @@ def support_of(candidate: Candidate, log_odds: float, settings: Settings) -> Sup
     if not settings.corroborate or belief(-log_odds) <= settings.false_acceptance:
         return Support.SURE
     return Support.DOUBTFUL if log_odds > 0 and candidate.on_route and candidate.rank <= 1 else Support.NONE
+
+
+def can_vouch(evidence: Evidence | None, settings: Settings) -> bool:
+    """A judge repeats its errors on neighbouring pairs, so a closure that needed its word vouches for none of them."""
+    return evidence is not None and belief(-evidence.log_odds) <= settings.false_acceptance
 
 
 def belief(log_odds: float) -> float:

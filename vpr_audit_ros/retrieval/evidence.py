@@ -6,11 +6,11 @@ import numpy as np
 
 from vpr_audit_ros.types import COLUMNS, ROWS
 
-THING = 9, 8
+THING = 11, 9
 """Rows and columns of patches that one truck, person or poster may fill."""
-_THING_ALLOWANCE = 0.8
+_THING_ALLOWANCE = 1.2
 """The surplus that a true place may lose with its best part."""
-_LONE_EVEN, _LONE_SLOPE = 70, 0.29
+_LONE_EVEN, _LONE_SLOPE = 60, 0.33
 """A lone pair has even odds at so many weighted matches, which look-alike corridors nearly reach."""
 
 

@@ -30,10 +30,11 @@ def _explain(evidence: Evidence) -> str:
     matched, same = f"{evidence.coherent / PATCHES:.0%} of the view matches", evidence.log_odds > 0
     if evidence.rivals >= 2:
         matched += f", against {evidence.chance / PATCHES:.0%} for similar places in the map"
+    finding = "The same place" if belief(evidence.log_odds) >= 0.99 else "Probably the same place"
     if same and evidence.keyframes > 1:
-        return f"The same place: {matched}, and the last {evidence.keyframes} keyframes followed the mapped route here."
+        return f"{finding}: {matched}, and the last {evidence.keyframes} keyframes followed the mapped route here."
     if same:
-        return f"The same place: {matched}, which is too much to be chance or a single object."
+        return f"{finding}: {matched}, which is more than chance or a single object explains."
     if evidence.elsewhere > 0.25:
         why = "but another place in the map fits at least as well"
     elif evidence.rivals < 2:
