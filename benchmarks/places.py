@@ -21,7 +21,7 @@ from vpr_audit_ros.gate.gate import Gate
 from vpr_audit_ros.gate.support import Support, log_odds_of_accept, support_of
 from vpr_audit_ros.images import Picture, pair_digest
 from vpr_audit_ros.models.dino import load_patch_model
-from vpr_audit_ros.retrieval import evidence, masks, retriever, shortlist
+from vpr_audit_ros.retrieval import evidence, masks, retriever, shortlist, stream
 from vpr_audit_ros.retrieval.route import Caution, Route
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import SECOND, Candidate, Evidence, Keyframe, KeyframeRef, Outcome, Verdict
@@ -30,11 +30,11 @@ DEFAULTS = Settings(judge="geometric")
 PERFECT = Settings(judge_true_rate=1, judge_false_rate=0)
 SEEDS = 20
 GRID = {
-    "slope": (1.5, 2.0),
     "break_even": (1.2, 1.45, 1.7),
-    "fading": (0.0, 0.3),
-    "overwhelming": (5.3, 5.8, 6.3),
-    "own_part": (1.5, 1.8, 2.1),
+    "leaving": (0.001, 0.003),
+    "overwhelming": (5.3, 5.8),
+    "steepness": (4.0, 7.0),
+    "own_part": (1.8, 2.1),
 }
 FALSE_COST = 0.03
 """In choosing constants, a false closure costs as much as this share of a site's revisits."""
@@ -48,6 +48,7 @@ ABLATIONS: dict[str, Callable[[], Any]] = {
     "The best window counts": lambda: patch.object(evidence, "THING", (1, 1)),
     "Every other place is a rival": lambda: patch.object(shortlist, "_RIVALS", 99),
     "Short list by descriptor alone": lambda: patch.object(retriever, "_CONTRAST_SHARE", 1e-9),
+    "Unmoved patches count": lambda: patch.object(stream, "_MOVED", 2),
     "No learned body": lambda: patch.object(masks, "_STEADY", 2),
 }
 Answer = Callable[[Candidate, int], bool]
@@ -156,11 +157,10 @@ def judges(bench: Bench) -> None:
 
 
 def ablation(bench: Bench) -> None:
-    print("| |", " | ".join(SITES), "| deck | other halves | no revisits |")
-    halves = [drive for drive in bench.unmapped if "half" in drive.name]
+    print("| |", " | ".join(SITES), "| deck | no revisits |")
     for name, change in ABLATIONS.items():
         with change():
-            groups = [*([drive] for drive in [*bench.sites, bench.deck]), halves, bench.overlays]
+            groups = [*([drive] for drive in [*bench.sites, bench.deck]), bench.overlays]
             counts = [sum((score(drive, bench.propose(drive)) for drive in group), Counter()) for group in groups]
         print(f"| {name} |", " | ".join(map(cell, counts)), "|", flush=True)
 

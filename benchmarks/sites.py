@@ -56,23 +56,28 @@ def open_site(data: Path, site: str) -> Drive:
     for name, label in (("ignore.csv", UNJUDGED), ("ground_truth.csv", TRUE)):
         for query, reference in _rows(folder / name) if (folder / name).exists() else []:
             labels[numbers[query], numbers[reference]] = label
-    if references:  # only closures from a query to a reference are scored
-        labels[:count], labels[:, count:] = UNJUDGED, UNJUDGED
+    if references:  # within a traverse, only pairs that are known to be far apart are scored
+        for part in (slice(count), slice(count, None)):
+            known = labels[part, part] if site in (*TRAVERSES, "msls-london") else UNJUDGED
+            labels[part, part] = np.minimum(known, UNJUDGED)
     images = [keyframe_picture(Picture.read(file)) for file in files]
     one_drive = site not in ("webcams-day-night", "tower-floors")
     return Drive(site, site, images, labels, range(count), range(count, len(files)), one_drive)
 
 
 def unmapped(drive: Drive, data: Path) -> Iterator[Drive]:
-    """Queries against a map of the same site that lacks their place. Every judged closure is false."""
+    """Queries against a map of the same site that lacks their place. Every closure is false."""
 
-    def without_their_place(name: str, queries: Sequence[int]) -> Drive:
-        far = [each for each in drive.references if (drive.labels[queries, each] == FALSE).all()]
+    def without_their_place(name: str, queries: Sequence[int], references: Sequence[int]) -> Drive:
+        far = [each for each in references if (drive.labels[queries, each] == FALSE).all()]
         return replace(drive, name=name, references=far, queries=queries, one_drive=False)
 
     if drive.site in (*TRAVERSES, "msls-london"):
         for half in np.array_split(drive.queries, 2):
-            yield without_their_place(f"{drive.site}, against its other half", half.tolist())
+            yield without_their_place(f"{drive.site}, against its other half", half.tolist(), drive.references)
+        for traverse in (drive.references, drive.queries):
+            for half, other in itertools.permutations(np.array_split(traverse, 2)):
+                yield without_their_place(f"{drive.site}, against its other half", half.tolist(), other.tolist())
     if drive.site == "tower-floors":
         floors = [file.name[:3] for file in itertools.chain(*files_of(data / drive.site))]
         for floor, queries in itertools.groupby(drive.queries, floors.__getitem__):

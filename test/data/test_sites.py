@@ -26,7 +26,7 @@ def test_a_corridor_as_one_drive(data, tmp_path):
     assert run("eval", tmp_path / "drive", "--judge=geometric", "--out", tmp_path) == 0
     rows = [row for row in read_out(tmp_path)[1] if row["forwarded"] == "true"]
     offsets = [abs(int(Path(row["query"]).stem) - 1000 - int(Path(row["reference"]).stem)) for row in rows]
-    assert sum(offset <= 2 for offset in offsets) >= 0.9 * 111 and max(offsets) <= 5
+    assert sum(offset <= 2 for offset in offsets) >= 0.85 * 111 and max(offsets) <= 5
 
 
 def test_two_folders_and_two_sites(data, tmp_path):

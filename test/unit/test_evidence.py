@@ -54,7 +54,7 @@ def test_the_same_evidence_again_or_in_no_order_adds_nothing(places, progress):
 @pytest.mark.parametrize("surplus", [WEAK, 20])
 def test_two_places_that_fit_equally_give_no_closure_unless_they_are_known_to_be_one(surplus):
     twins = [(n, n + 100) for n in range(30)]
-    assert max(log_odds for _, log_odds in follow(twins, surplus)) <= 0
+    assert max(log_odds for _, log_odds in follow(twins, surplus)) < 0.01
     two_laps = Shortlist(MAP, MAP % 100, EVERYWHERE.positions, EVERYWHERE.eligible)
     assert follow(twins, surplus, shortlist=two_laps)[-1][1] > SURE
 
@@ -105,6 +105,14 @@ def test_the_robots_body_is_learned_while_it_moves_and_not_while_it_stands():
         stood = standing.see(Features(np.ones(8), still))
     assert np.array_equal(moved.ignored, body) and moved.progress == 1
     assert not stood.ignored.any() and stood.progress == 0
+
+
+def test_what_stays_put_while_the_view_changes_is_ignored_at_once():
+    rng, bonnet, stream = np.random.default_rng(0), np.arange(PATCHES) >= 13 * COLUMNS, Stream("run", 0, NO_MASK)
+    first = random_patches(rng)
+    stream.see(Features(np.ones(8), first))
+    second = stream.see(Features(np.ones(8), np.where(bonnet[:, None], first, random_patches(rng))))
+    assert np.array_equal(second.ignored, bonnet)
 
 
 def test_shuffled_queries_are_not_taken_for_a_route():

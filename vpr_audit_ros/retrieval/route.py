@@ -1,6 +1,6 @@
 """The sequential test: the odds that the robot is at each keyframe of the map, against being somewhere new.
 
-benchmarks/places.py chooses five constants of Caution, with one site left out at a time.
+benchmarks/places.py tries other values of Caution, with one site left out at a time.
 """
 
 from dataclasses import dataclass
@@ -20,10 +20,12 @@ class Caution:
     """On a revisit whose surplus has been high, the share of that under which a frame counts against it."""
     entry: float = -17.0
     """The least log odds of a revisit starting at a keyframe. They are low because look-alikes last for many frames."""
-    leaving: float = 0.003
+    leaving: float = 0.001
     """The chance that the robot leaves the mapped route at a keyframe."""
-    overwhelming: float = 5.8
+    overwhelming: float = 5.3
     """Deviations at which one frame, with no route, gives odds of 100 to 1."""
+    steepness: float = 7.0
+    """Log odds that such a start loses for each deviation that it falls short."""
     own_part: float = 1.8
     """Deviations that a pair needs itself to reach those odds, however sure the route is."""
 
@@ -100,7 +102,7 @@ class Route:
 
     def _without_route(self, standing: Standing, evidence: np.ndarray) -> np.ndarray:
         """One frame is enough if it stands far out from its rivals, or is all but the same picture."""
-        outstanding = _SURE + 4 * (standing.deviations - self._caution.overwhelming)
+        outstanding = _SURE + self._caution.steepness * (standing.deviations - self._caution.overwhelming)
         identical = np.minimum(standing.lone - _IDENTICAL, evidence)
         return np.where(standing.has_rivals, np.maximum(outstanding, identical), standing.lone).clip(max=_MOST + 3)
 

@@ -12,6 +12,8 @@ from vpr_audit_ros.types import Features
 
 _SAME_VIEW = 0.4
 """The share of matched patches under which a view is wholly new."""
+_MOVED, _UNMOVED = 0.5, 0.78
+"""After so much progress, a patch with this cosine to the last keyframe's travels with the robot, as a bonnet does."""
 _ORDERED = 0.68
 """How often the last keyframe must be more like this one than an older one is. Shuffled images give a half."""
 
@@ -48,10 +50,13 @@ class Stream:
         contrast = descriptor - earlier.sum(0) / (len(earlier) + 1)
         contrast /= np.linalg.norm(contrast) + 1e-6
 
-        progress = self._advance(features.patches)
+        before = self._anchor_and_last[-1:]
+        progress, unmoved = self._advance(features.patches), False
+        if features.patches is not None and before and progress >= _MOVED:
+            unmoved = (features.patches.astype(np.int32) * before[0]).sum(1) > _UNMOVED * LENGTH**2
         if features.patches is not None:
             self._body.learn(features.patches / np.float32(LENGTH), progress)
-        return View(self.position, progress, contrast.astype(np.float16), self._body.ignored, ordered)
+        return View(self.position, progress, contrast.astype(np.float16), self._body.ignored | unmoved, ordered)
 
     def _advance(self, patches: np.ndarray | None) -> float:
         """Small steps are measured from an anchor, the last wholly new keyframe, so that noise does not add up."""
