@@ -8,6 +8,7 @@ builtin_interfaces/Time reference_stamp
 # The belief that both show one place, from the evidence and the accept. With corroborate off, the judge's own.
 float64 confidence
 
-# The pose of the query's base frame in the reference's base frame. Empty without depth.
+# The pose of the query's base frame in the reference's base frame. It is the one that was proposed, or else
+# comes from depth, or else is empty.
 # The covariance is translation first, along the axes of the query's base frame.
 geometry_msgs/PoseWithCovariance[<=1] query_in_reference

@@ -22,7 +22,15 @@ from vpr_audit_ros.mission import Mission
 from vpr_audit_ros.retrieval.masks import read_mask
 from vpr_audit_ros.retrieval.stage import Retrieval
 from vpr_audit_ros.settings import Settings, read_config
-from vpr_audit_ros.sources.from_python import ImageLike, as_camera, as_depth, as_image, as_pose, as_stamp
+from vpr_audit_ros.sources.from_python import (
+    ImageLike,
+    as_camera,
+    as_depth,
+    as_image,
+    as_pose,
+    as_relative_pose,
+    as_stamp,
+)
 from vpr_audit_ros.sources.mounting import find_mounting
 from vpr_audit_ros.types import (
     SECOND,
@@ -33,7 +41,9 @@ from vpr_audit_ros.types import (
     GateEvent,
     Keyframe,
     KeyframeRef,
+    Match,
     OdometrySample,
+    Sighting,
     Verdict,
 )
 
@@ -99,17 +109,29 @@ class LoopCloser:
             samples = [] if odometry is None else [OdometrySample(frame.stamp, as_pose(odometry))]
             self._adopt(use_depth=depth is not None, use_odom=odometry is not None)
             self.add_odometry(samples)
-            return self.audit(retrieval.process(frame).candidates)
+            found = retrieval.process(frame)
+            return self.audit(found.candidates, found.sighting)
 
-    def propose(self, query_stamp: int, reference_stamp: int, score: float = 0.0) -> list[Closure]:
-        """With recognizer="matches": audit your own recognizer's pair of frames, both of which have been added."""
+    def propose(
+        self,
+        query_stamp: int,
+        reference_stamp: int,
+        score: float = 0.0,
+        *,
+        id: str = "",
+        pose: Any = None,
+        covariance: Any = None,
+    ) -> list[Closure]:
+        """With recognizer="matches": audit your own recognizer's pair of frames, both of which have been added.
+
+        A closure that has to wait comes from a later add() or propose(), with your `id` as its candidate_id.
+        """
         if self.settings.recognizer != "matches":
             raise AuditError('propose() needs LoopCloser(recognizer="matches")')
         matches, stamps = self.retrieval.matches, (as_stamp(query_stamp), as_stamp(reference_stamp))
         if unknown := [stamp for stamp in stamps if not matches.knows(stamp)]:
-            raise AuditError(f"no usable frame with the stamp {unknown[0]} has been added")
-        matches.propose(*stamps, score)
-        return self.audit(matches.take())
+            raise AuditError(f"no usable frame within match_tolerance of the stamp {unknown[0]} has been added")
+        return self.audit([matches.candidate(Match(*stamps, score, str(id), as_relative_pose(pose, covariance)))])
 
     def close(self) -> None:
         """End every hold, and close the map's files."""
@@ -147,22 +169,28 @@ class LoopCloser:
             rulings = (pool.map if judge.concurrency > 1 else map)(self._rule, batches)
             self._asked_ahead = dict(zip(asked, itertools.chain.from_iterable(rulings), strict=True))
 
-    def audit(self, candidates: Iterable[Candidate]) -> list[Closure]:
+    def audit(self, candidates: Iterable[Candidate], sighting: Sighting | None = None) -> list[Closure]:
         """Each candidate through the auditor and the gate."""
         verdicts, events = [], []
+        if sighting:
+            self._gate.add_sighting(sighting)
+            events += self._step_gate()
         for given in candidates:
             candidate = self.auditor.measure(given)
             ruling = self.auditor.skip(candidate) or self._asked_ahead.get(given) or self._rule([candidate])[0]
             verdicts.append(verdict_of(candidate, ruling, self.auditor.judge))
             self._gate.add_candidate(candidate)
             self._gate.add_decision(verdicts[-1])
-            for event in self._gate.step(wait=False):
-                events.append(event)
-                if event.closure:
-                    self.auditor.hear_closure(event.closure.query)
+            events += self._step_gate()
         for verdict in verdicts:
             self._on_verdict(verdict)
         return self._announce(events)
+
+    def _step_gate(self) -> list[GateEvent]:
+        events = self._gate.step(wait=False)
+        for closure in (event.closure for event in events if event.closure):
+            self.auditor.hear_closure(closure.query)
+        return events
 
     def _rule(self, candidates: Sequence[Candidate]) -> list[Ruling]:
         return self.auditor.audit_whole(candidates, self._cache)

@@ -31,12 +31,14 @@ _SWITCHES = {
     "use_sim_time": "Follow /clock",
     "use_depth": "Implied by depth_topic; with backend rtabmap, use its keyframes' depth",
     "report_only": "With backend rtabmap: audit its own closures and change nothing",
+    "publish_tf": "With backend gtsam: publish the transform from the map's frame to odometry's",
 }
 _OTHERS = {
     "backend": ", ".join(_BACKENDS),
     "bag": "A bag or an image folder to replay; the *_topic arguments then name the bag's topics",
     "real_time": "Replay at the recording's pace, as a robot would get it, without waiting for the judge",
     "frame_rate": "Frames a second of an image folder; by default 1",
+    "matches": "With bag: a CSV file of your own recognizer's matches, or the bag's topic of them, to replay too",
     "params_file": "A ROS parameter file, which other nodes may share; arguments override it",
     "namespace": "One for each robot",
     "name_prefix": "Goes before the name of each node",
@@ -65,14 +67,17 @@ def plan_nodes(arguments: Mapping[str, str], file: Parameters, mission: Mission)
     settings |= {"mission_folder": mission.folder, "strict_parameters": " ".join(file.own)}
     if backend == "gtsam":
         settings["use_odom"] = True
-    if backend == "swarm_slam" or (backend == "rtabmap" and _is_on("report_only", settings.get("report_only", ""))):
-        settings["recognizer"] = "candidates"
+    elif _is_on("publish_tf", settings.get("publish_tf", "")):
+        raise AuditError("publish_tf needs backend:=gtsam, which is what corrects the odometry")
+    audits_theirs = backend == "rtabmap" and _is_on("report_only", settings.get("report_only", ""))
+    if backend == "swarm_slam" or audits_theirs or given["matches"]:
+        settings["recognizer"] = "matches"
 
     topics = {name: given[f"{name}_topic"] for name in _TOPICS if given[f"{name}_topic"]}
     if "image" in topics:
         folder, slash, _ = topics["image"].removesuffix("/compressed").rpartition("/")
         topics.setdefault("camera_info", f"{folder}{slash}camera_info")
-    node_topics = topics | (_rtabmap_topics(given["rtabmap_namespace"] or "/rtabmap") if backend == "rtabmap" else {})
+    node_topics = topics | _adapter_topics(backend, given["rtabmap_namespace"] or "/rtabmap")
 
     def node(role: str, remappings: dict[str, str], **own: Any) -> PlannedNode:
         parameters = {name: value for name, value in (settings | file.qos[role] | own).items() if value != ""}
@@ -83,7 +88,9 @@ def plan_nodes(arguments: Mapping[str, str], file: Parameters, mission: Mission)
     roles += [] if backend == "none" else [backend]
     nodes = [node(role, node_topics) for role in roles]
     if given["bag"]:
-        replay = {name: given[name] for name in ("bag", "frame_rate", *(f"{topic}_topic" for topic in _TOPICS))}
+        replay = {
+            name: given[name] for name in ("bag", "frame_rate", "matches", *(f"{topic}_topic" for topic in _TOPICS))
+        }
         nodes.append(
             node("player", topics, backend=backend, real_time=_is_on("real_time", given["real_time"]), **replay)
         )
@@ -103,6 +110,8 @@ def restart_delay(last_delay: float, seconds_lived: float) -> float:
 def _check(given: Mapping[str, str], backend: str) -> None:
     if backend not in _BACKENDS:
         raise AuditError(f"backend is '{backend}', and must be one of {', '.join(_BACKENDS)}")
+    if given["matches"] and not given["bag"]:
+        raise AuditError("matches names recorded ones, and needs bag; for live ones, say recognizer:=matches")
     if not re.fullmatch(r"([A-Za-z_]\w*)?", given["name_prefix"], re.ASCII):
         raise AuditError(f"name_prefix is '{given['name_prefix']}', and must be a letter and then letters, digits or _")
 
@@ -121,8 +130,13 @@ def _is_on(name: str, value: Any) -> bool:
     return str(value).lower() == "true"
 
 
-def _rtabmap_topics(namespace: str) -> dict[str, str]:
-    """Retrieval hears RTAB-Map's keyframes, through the adapter, in place of the camera."""
-    theirs = {f"rtabmap/{name}": f"{namespace.rstrip('/')}/{name}" for name in ("mapData", "mapGraph", "info")}
-    theirs["rtabmap/add_link"] = f"{namespace.rstrip('/')}/rtabmap/add_link"
-    return theirs | {name: f"rtabmap_keyframes/{name}" for name in ("image", "depth", "camera_info", "camera_mounting")}
+def _adapter_topics(backend: str, rtabmap_namespace: str) -> dict[str, str]:
+    """Retrieval hears the other system's keyframes, through the adapter, in place of the camera."""
+    if backend not in ("rtabmap", "swarm_slam"):
+        return {}
+    topics = {name: f"{backend}_keyframes/{name}" for name in ("image", "depth", "camera_info", "camera_mounting")}
+    if backend == "rtabmap":
+        there = rtabmap_namespace.rstrip("/")
+        topics |= {f"rtabmap/{name}": f"{there}/{name}" for name in ("mapData", "mapGraph", "info")}
+        topics |= {f"rtabmap/{name}": f"{there}/rtabmap/{name}" for name in ("add_link", "get_node_data")}
+    return topics

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from vpr_audit_ros.types import RelativePose
+
 
 def pose_from_numbers(numbers: Sequence[float] | np.ndarray) -> np.ndarray:
     """From x y z qx qy qz qw. All NaN if they are no pose, as from odometry that is lost."""
@@ -19,6 +21,15 @@ def pose_from_numbers(numbers: Sequence[float] | np.ndarray) -> np.ndarray:
 
 def pose_to_numbers(pose: np.ndarray) -> list[float]:
     return [*pose[:3, 3].tolist(), *Rotation.from_matrix(pose[:3, :3]).as_quat().tolist()]
+
+
+def proposed_pose(numbers: Sequence[float], covariance: Sequence[float] | np.ndarray = (0.0,) * 36) -> RelativePose:
+    given = tuple(map(float, numbers))
+    return RelativePose(pose_from_numbers(given), np.array(covariance, float).reshape(6, 6), given)
+
+
+def numbers_of(pose: RelativePose) -> Sequence[float]:
+    return pose.given or pose_to_numbers(pose.reference_T_query)
 
 
 def between(world_T_a: np.ndarray, world_T_b: np.ndarray) -> np.ndarray:

@@ -37,6 +37,7 @@ class Settings(BaseModel):
     rerank: bool = setting(True, "Re-rank a short list by patch matching, and attach that evidence to candidates")
     follow_route: bool = setting(True, "Accumulate evidence along the route")
     mask: str = setting("", "An image that is black where the camera sees the robot or an overlay, and else white")
+    match_tolerance: float = setting(0.15, "Most seconds from a match's stamp to the nearest image", ge=0.001, le=10)
     map_path: str = setting("", "Folder that keeps keyframes and odometry from one launch to the next")
 
     # Auditor
@@ -76,8 +77,12 @@ class Settings(BaseModel):
     rotation_drift: float = setting(0.5, "Odometry's worst sigma after 1 m, in degrees", gt=0, le=90)
     turning_drift: float = setting(2.0, "Odometry's worst sigma after turning 1 rad, in degrees", ge=0, le=90)
     place_sigma: float = setting(2.0, "Sigma in metres of a closure that has no pose", gt=0, le=1000)
+    pose_sigma: float = setting(0.1, "Sigma in metres of a proposed pose that states none", gt=0, le=1000)
+    pose_angle_sigma: float = setting(2.0, "Sigma in degrees of a proposed pose that states none", gt=0, le=180)
 
     # Back ends
+    publish_tf: bool = setting(False, "With backend gtsam: publish the transform from map_frame to odometry's frame")
+    map_frame: str = setting("map", "The frame of the corrected path, with publish_tf", min_length=1)
     report_only: bool = setting(False, "Audit RTAB-Map's own closures and change nothing")
 
     @field_validator("judge")

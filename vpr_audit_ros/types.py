@@ -11,6 +11,10 @@ from vpr_audit_ros.images import Picture, RawImage, pair_digest
 SECOND = 10**9
 TIME_JUMP = SECOND // 2
 """A stamp further back than this is a jump in time; one within it is a late message. All streams must agree on it."""
+STAMP_ROUNDING = SECOND // 1000
+"""A stamp that has been through a float loses its last digits."""
+LAST_STAMP = (2**31 - 1) * SECOND
+"""The latest that a ROS message can hold."""
 ROWS, COLUMNS = 16, 21
 """An image is compared as a grid of so many patches, whatever its shape."""
 PATCHES = ROWS * COLUMNS
@@ -50,6 +54,7 @@ class Code(str, Enum):
     NO_VERDICT = "no_verdict"
     QUERY_CLOSED = "query_closed"
     BAD_CANDIDATE = "bad_candidate"
+    NO_IMAGE = "no_image"
     REGISTRATION_FAILED = "registration_failed"
     NO_ODOMETRY = "no_odometry"
     CONTRADICTS_ODOMETRY = "contradicts_odometry"
@@ -114,6 +119,35 @@ class Evidence:
 
 
 @dataclass(frozen=True, eq=False)
+class RelativePose:
+    reference_T_query: np.ndarray
+    covariance: np.ndarray
+    """6x6, translation first, along the query's axes."""
+    given: tuple[float, ...] = ()
+    """The x y z qx qy qz qw that the user sent, as a matrix would not give them back digit for digit."""
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """See msg/Match.msg."""
+
+    query_stamp: int
+    reference_stamp: int
+    score: float = 0.0
+    id: str = ""
+    pose: RelativePose | None = None
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """Where the evidence alone puts a keyframe. It is never forwarded, but can bear out another recognizer's match."""
+
+    keyframe: KeyframeRef
+    place: KeyframeRef | None = None
+    log_odds: float = -math.inf
+
+
+@dataclass(frozen=True, eq=False)
 class Candidate:
     id: str
     query: Keyframe
@@ -122,6 +156,8 @@ class Candidate:
     rank: int = 1
     on_route: bool = False
     evidence: Evidence | None = None
+    pose: RelativePose | None = None
+    """From the user's front end."""
 
     @property
     def own_evidence(self) -> Evidence | None:
@@ -147,13 +183,6 @@ class Verdict:
     independent: bool = False
     """Whether the judge saw the images alone, so that its accept adds to the evidence."""
     evidence: Evidence | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class RelativePose:
-    reference_T_query: np.ndarray
-    covariance: np.ndarray
-    """6x6, translation first, along the query's axes."""
 
 
 @dataclass(frozen=True, eq=False)

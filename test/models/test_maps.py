@@ -50,10 +50,9 @@ def test_a_map_of_format_1_opens_whole(tmp_path):
     fresh = retriever.describer.describe(stored.image)
     assert float(fresh.descriptor.astype("f") @ retriever.store.descriptor(0)) > 0.999
     assert np.abs(fresh.patches.astype(int) - retriever.store.patches(0)).mean() < 0.5
-    assert (
-        len(retriever.store) == len(np.vstack(list(retriever.store.contrasts())))
-        and not retriever.store.rows_to_upgrade()
-    )
+    assert len(retriever.store) == len(
+        np.vstack(list(retriever.store.contrasts()))
+    ) and not retriever.store.rows_to_upgrade(with_patches=True)
     assert OdometryLog(settings, settings.map_path).locate(stored.ref).pose[0, 3] == pytest.approx(0.5)
 
 

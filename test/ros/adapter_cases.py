@@ -8,9 +8,10 @@ import pytest
 from cslam_common_interfaces.msg import IntraRobotLoopClosure, KeyframeRGB
 from geometry_msgs.msg import TransformStamped
 from helpers import CAMERA, MOUNTING, ROOM, STREET, STREET_AGAIN, drive, ref, view
+from nav_msgs.msg import Odometry
 from probe import pipeline
-from rtabmap_msgs.msg import Info, MapData, MapGraph, Node
-from rtabmap_msgs.srv import AddLink
+from rtabmap_msgs.msg import Info, Link, MapData, MapGraph, Node
+from rtabmap_msgs.srv import AddLink, GetNodeData
 from sensor_msgs.msg import CameraInfo, CompressedImage
 from tf2_msgs.msg import TFMessage
 
@@ -18,21 +19,22 @@ from vpr_audit_ros import msg
 from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.images import RawImage, decode, encode_depth, encode_jpeg
 from vpr_audit_ros.nodes import to_ros
-from vpr_audit_ros.nodes.qos import LATCHED
+from vpr_audit_ros.nodes.qos import CLOSURES, LATCHED
 from vpr_audit_ros.poses import between
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.from_ros import read_pose
-from vpr_audit_ros.types import SECOND, Closure, Outcome, RelativePose
+from vpr_audit_ros.types import SECOND, Closure, OdometrySample, Outcome, RelativePose
 
 pytestmark = pytest.mark.usefixtures("ros")
 
 
-def map_data(node_id, image, depth=b""):
+def map_data(node_id, image, depth=b"", graph=(), linked=()):
     node = Node(id=node_id, stamp=float(node_id))
     node.data.left_compressed, node.data.right_compressed = array.array("B", image.data), array.array("B", depth)
     node.data.left_camera_info = [to_ros.camera_message(CAMERA, to_ros.header(0))]
     node.data.local_transform = [to_ros.transform_message(MOUNTING)]
-    return MapData(nodes=[node])
+    links = [Link(from_id=other, to_id=node_id) for other in linked]
+    return MapData(nodes=[node], graph=MapGraph(poses_id=graph, links=links))
 
 
 def test_rtabmap_gets_audited_links():
@@ -63,7 +65,7 @@ def test_rtabmap_gets_audited_links():
 
         for query, pose in (
             (8, None),
-            (8, RelativePose(np.eye(4), np.zeros((6, 6)))),
+            (8, RelativePose(np.eye(4), -np.eye(6))),
             (99, RelativePose(np.eye(4), np.eye(6))),
         ):
             probe.send("loop_closures", to_ros.closure_message(Closure("bad", ref(query), ref(7), pose=pose)))
@@ -71,14 +73,56 @@ def test_rtabmap_gets_audited_links():
         assert len(links) == 1
 
 
+def test_rtabmap_links_reach_its_database_and_no_deleted_node_and_work_in_localization_mode():
+    settings = Settings(judge="geometric", use_depth=True, recent_keyframes=0, max_candidates=1, corroborate=False)
+    nodes = "rtabmap_node", "retrieval_node", "auditor_node", "gate_node"
+    here, there = view(22.8, 16.1, np.pi + 0.05), view(22.6, 16.1, np.pi + 0.1)
+    views = {1: drive()[0], 2: drive()[9], 7: here, 8: here, 9: there}
+
+    def data(node_id, **graph):
+        return map_data(node_id, encode_jpeg(views[node_id][1]), encode_depth(views[node_id][2]).data, **graph)
+
+    def fetch(request, reply):
+        reply.data = [data(node_id).nodes[0] for node_id in request.ids if request.images]
+        return reply
+
+    with pipeline(settings, *nodes, wait=False) as (probe, _):
+        links = []
+        probe.node.create_service(AddLink, "rtabmap/add_link", lambda asked, reply: links.append(asked.link) or reply)
+        probe.node.create_service(GetNodeData, "rtabmap/get_node_data", fetch)
+        probe.wait_ready(*nodes)
+        probe.connect("rtabmap/mapData", MapData)
+        probe.connect("rtabmap/info", Info)
+        probe.connect("loop_closures", msg.LoopClosure)
+        for node_id in (7, 8):  # the first has hardly moved, and is deleted
+            probe.send("rtabmap/mapData", data(node_id, graph=[-4, 1, 2, node_id]))
+        probe.send("rtabmap/info", Info(ref_id=8, odom_cache=MapGraph(poses_id=[8])))
+        probe.until(lambda: links)
+        assert (links[0].from_id, links[0].to_id) == (1, 8) and len(probe.heard["frames"]) == 3
+        probe.send("rtabmap/info", Info(ref_id=9, odom_cache=MapGraph(poses_id=[8, 9], links=links)))
+        probe.until(lambda: probe.value("rtabmap_node", "links confirmed") == "1")
+
+        views[9] = drive()[5]  # so that no closure of retrieval's own comes
+        probe.send("rtabmap/mapData", data(9, graph=[1, 2, 9]))
+        probe.until(lambda: len(probe.heard["frames"]) == 4)
+        pose = RelativePose(between(here[0], there[0]), np.eye(6) * 1e-4)
+        probe.send("loop_closures", to_ros.closure_message(Closure("to node 8", ref(9), ref(8), pose=pose)))
+        expected = between(views[1][0], there[0])
+        probe.until(lambda: any(np.abs(read_pose(each.transform) - expected).max() < 0.02 for each in links))
+        assert {each.from_id for each in links} == {1}
+
+
 def test_rtabmap_refuses_to_start_without_depth():
     with pipeline(Settings(), "rtabmap_node", wait=False) as (_, processes):
         assert processes.running["rtabmap_node"].wait(60) == 2
 
 
-def test_rtabmap_report_only_changes_nothing(server):
-    with pipeline(server.settings(report_only=True), "rtabmap_node", "auditor_node") as (probe, processes):
+def test_rtabmap_report_only_changes_nothing_and_says_when_it_hears_nothing(server):
+    settings = server.settings(report_only=True, recognizer="matches")
+    with pipeline(settings, "rtabmap_node", "retrieval_node", "auditor_node") as (probe, processes):
         probe.listen_as("gate_node", "candidates")
+        probe.node.create_publisher(MapData, "/slam/mapData", 1)
+        probe.says("rtabmap_node", "rtabmap_namespace:=/slam")
         probe.connect("rtabmap/mapData", MapData)
         probe.connect("rtabmap/info", Info)
         probe.send("rtabmap/info", Info(ref_id=2, proximity_detection_id=1))
@@ -86,17 +130,42 @@ def test_rtabmap_report_only_changes_nothing(server):
         for node_id, image in enumerate((STREET, ROOM, STREET_AGAIN), 1):
             probe.send("rtabmap/mapData", map_data(node_id, image))
         probe.until(lambda: len(probe.heard["verdicts"]) == 2)
-        assert {each.query_id: each.outcome for each in probe.heard["verdicts"]} == {
-            2: Outcome.REJECT,
-            3: Outcome.ACCEPT,
-        }
-        assert not probe.node.get_client_names_and_types_by_node("rtabmap_node", processes.namespace)
+        outcomes = {each.candidate_id.partition("/")[0]: each.outcome for each in probe.heard["verdicts"]}
+        assert outcomes == {"2-1": Outcome.REJECT, "3-1": Outcome.ACCEPT}
+        assert all(each.evidence for each in probe.heard["candidates"])
+        clients = probe.node.get_client_names_and_types_by_node("rtabmap_node", processes.namespace)
+        assert not any("add_link" in name for name, _ in clients)
+
+
+def test_gtsam_publishes_the_correction_on_tf_through_a_reset_of_odometry():
+    true, drifted = ([np.linalg.matrix_power(planar_pose(4, 0, turn), n) for n in range(60)] for turn in (0.1047, 0.11))
+    with pipeline(Settings(publish_tf=True), "gtsam_node", hearing={"/tf": TFMessage}) as (probe, _):
+
+        def robot_in_map(second, odom_T_base, frame="odom"):
+            probe.send("odom", to_ros.odometry_message(OdometrySample(second * SECOND, odom_T_base, frame_id=frame)))
+            probe.until(lambda: probe.heard["/tf"] and latest().header.stamp.sec == second)
+            return read_pose(latest().transform) @ odom_T_base
+
+        def latest():
+            return probe.heard["/tf"][-1].transforms[0]
+
+        probe.connect("odom", Odometry)
+        probe.connect("loop_closures", msg.LoopClosure, CLOSURES)
+        assert all(np.allclose(robot_in_map(n, pose), pose, atol=1e-4) for n, pose in enumerate(drifted))
+        pose = RelativePose(true[59], np.eye(6) * 1e-4)
+        probe.send("loop_closures", to_ros.closure_message(Closure("a", ref(59), ref(0), pose=pose)))
+        probe.until(lambda: np.abs(read_pose(latest().transform) @ drifted[59] - true[59]).max() < 0.02)
+        assert (latest().header.frame_id, latest().child_frame_id) == ("map", "odom")
+        assert np.abs(robot_in_map(60, np.eye(4), "new_odom") - true[59]).max() < 0.02
+        probe.send("odom", to_ros.odometry_message(OdometrySample(61 * SECOND, np.eye(4), frame_id="map")))
+        probe.says("gtsam_node", "other than map_frame")
 
 
 def test_swarm_slam_passes_on_accepted_closures_unchanged(server):
     audited = "cslam/intra_robot_loop_closure"
     hearing = {audited: IntraRobotLoopClosure}
-    with pipeline(server.settings(), "swarm_slam_node", "auditor_node", hearing=hearing) as (probe, processes):
+    nodes = "swarm_slam_node", "retrieval_node", "auditor_node"
+    with pipeline(server.settings(recognizer="matches"), *nodes, hearing=hearing) as (probe, processes):
         probe.connect("cslam/keyframe_data", KeyframeRGB)
         probe.connect("cslam/unaudited_loop_closure", IntraRobotLoopClosure)
         pixels = [decode(image)[..., ::-1] for image in (STREET, ROOM, STREET_AGAIN)] + [decode(ROOM)[..., 0]]

@@ -45,4 +45,4 @@ def test_the_adapters_with_their_interface_packages(interfaces):
     """In a process of their own, as message libraries must be on the path when it starts."""
     command = [*interfaces, sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("adapter_cases.py")]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0 and "5 passed" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and "7 passed" in done.stdout, done.stdout + done.stderr

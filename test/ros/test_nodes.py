@@ -10,6 +10,7 @@ from pathlib import Path
 import helpers
 import numpy as np
 import pytest
+from geometry_msgs.msg import PoseWithCovariance
 from helpers import MOUNTAINS, ROOM, STREET, STREET_AGAIN, candidate, ref, with_damaged_exif
 from mock_server import completion, honest
 from nav_msgs.msg import Odometry
@@ -96,26 +97,37 @@ def test_cameras_of_every_kind():
         assert probe.heard["candidates"][4].query.header.stamp.sec > 10**9
 
 
-def test_the_example_connects_ones_own_recognizer_and_optimizer(server):
+def test_the_examples_connect_ones_own_recognizer_over_topics_and_over_the_service(server):
     sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
     from own_slam import AuditedLoops
+    from own_slam_service import AuditClient
 
-    with pipeline(server.settings(recognizer="matches"), *THREE) as (probe, _):
-        factors = []
-        loops = AuditedLoops(probe.node, lambda *factor: factors.append(factor))
+    pose = PoseWithCovariance(covariance=np.eye(6).ravel() * 0.01)
+    pose.pose.position.x, pose.pose.orientation.z, pose.pose.orientation.w = 0.1, -0.1, -0.995
+    with pipeline(server.settings(recognizer="matches", skip_hopeless=False), *THREE) as (probe, _):
+        factors, refused, replies, refusals = [], {}, [], []
+        loops = AuditedLoops(probe.node, lambda *factor: factors.append(factor), refused.__setitem__)
+        audit = AuditClient(probe.node, replies.append, lambda *why: refusals.append(why))
         probe.connect("image", CompressedImage)
-        probe.until(loops.matches.get_subscription_count)
-        for query, reference in ((2, 1), (3, 1), (77, 1)):  # ahead of their images, and the last has none
-            loops.propose(time_message(query * SECOND), time_message(reference * SECOND), 0.9)
-        for second, image in enumerate((STREET, ROOM, STREET_AGAIN), 1):
+        probe.until(lambda: loops.matches.get_subscription_count() and audit.client.service_is_ready())
+        first, lidar = time_message(SECOND), time_message(3 * SECOND - 10**8)
+        for second, image in enumerate((STREET, ROOM, STREET_AGAIN, MOUNTAINS, STREET_AGAIN), 1):
             show(probe, second, image)
-        probe.until(lambda: len(probe.final_events()) == 3)
-        assert [event.state for event in probe.final_events()] == [
-            GateState.BLOCKED,
-            GateState.FORWARDED,
-            GateState.BLOCKED,
+        names = [
+            loops.propose(each, first, 0.9, pose) for each in (time_message(2 * SECOND), lidar, time_message(10**11))
         ]
-        assert factors == [(time_message(SECOND), time_message(3 * SECOND), None)]
+        probe.until(lambda: len(refused) == 2 and factors)
+        assert refused == {names[0]: "rejected", names[2]: "no_image"}
+        assert factors == [(first, lidar, pose)] and probe.closed() == [names[1]]
+
+        for name, second in (("yes", 5), ("no", 4), (names[0], 5)):
+            stamps = {"query_stamp": time_message(second * SECOND), "reference_stamp": first}
+            audit.propose(msg.Match(id=name, query_in_reference=[pose], **stamps))
+        probe.until(lambda: len(refusals) == 2 and replies)
+        assert [(each.candidate_id, list(each.query_in_reference)) for each in replies] == [("yes", [pose])]
+        reasoning = next(each.reasoning for each in probe.heard["verdicts"] if each.candidate_id == "no")
+        assert dict(refusals)["no"].startswith("rejected") and reasoning and dict(refusals)["no"].endswith(reasoning)
+        assert dict(refusals)[names[0]].startswith("bad_candidate")
 
 
 def test_faults_block_and_work_resumes(server):
@@ -268,7 +280,7 @@ def test_strange_input_ends_no_worker():
         probe.propose(candidate("exif", images=(with_damaged_exif(STREET_AGAIN), STREET)), candidate("plain", 51))
         probe.until(lambda: len(probe.closed()) == 2 and not probe.unsettled(["empty", "exif", "plain"]))
         codes = {event.candidate_id: event.code for event in probe.final_events() if event.code}
-        assert codes == {"empty": "judge_error", "exif": "accepted", "plain": "accepted"}
+        assert codes == {"empty": "no_image", "exif": "accepted", "plain": "accepted"}
 
 
 def test_qos_overrides_take_effect_on_their_own_topic_beside_other_nodes_parameters():

@@ -1,9 +1,16 @@
-from helpers import CAMERA, ROOM, STREET, candidate, read_out, run
+import subprocess
+
+import numpy as np
+from helpers import CAMERA, ROOM, STREET, candidate, drive, read_out, run
 from rclpy.serialization import serialize_message
 
-from vpr_audit_ros.nodes.to_ros import candidate_message
+from vpr_audit_ros.images import encode_jpeg
+from vpr_audit_ros.nodes.to_ros import candidate_message, match_message
+from vpr_audit_ros.poses import between
+from vpr_audit_ros.sources.bag_source import MATCH_TYPE
 from vpr_audit_ros.sources.bag_writer import BagWriter
 from vpr_audit_ros.sources.bags import typestore
+from vpr_audit_ros.types import SECOND, Match, RelativePose
 
 
 def test_recorded_candidates_are_audited_again(tmp_path):
@@ -19,3 +26,25 @@ def test_recorded_candidates_are_audited_again(tmp_path):
         ("50000000000", "true"),
         ("51000000000", "false"),
     ]
+
+
+def test_a_bags_matches_give_the_same_closures_offline_and_live(tmp_path):
+    """Their stamps are a lidar's. The last is false, and the one before it has no image."""
+    views, late = drive(), 40_000_000
+    pairs = [(n + 12, n) for n in (6, 8, 10)] + [(99, 1), (23, 2)]
+    with BagWriter(tmp_path / "bag") as bag:
+        for n, (pose, rgb, _) in enumerate(views):
+            bag.image("/image", (n + 1) * SECOND, encode_jpeg(rgb))
+            bag.odometry("/odom", (n + 1) * SECOND, pose)
+        for query, reference in pairs:
+            pose = RelativePose(between(views[reference][0], views[min(query, 23)][0]), np.eye(6) * 1e-3)
+            match = Match((query + 1) * SECOND - late, (reference + 1) * SECOND + late, id=f"m{query}", pose=pose)
+            message = typestore(False).deserialize_cdr(serialize_message(match_message(match)), MATCH_TYPE)
+            bag.write("/slam/matches", 30 * SECOND, message)
+    for command, option in (("eval", "--recognizer=matches"), ("play", "--matches=/slam/matches")):
+        options = option, "--odom-topic=/odom", "--judge=geometric", "--recent-keyframes=6", "--out", tmp_path / command
+        assert subprocess.run(["vpr-audit", command, tmp_path / "bag", *options]).returncode == 0
+        codes = {row["id"]: row["code"] for row in read_out(tmp_path / command)[1]}
+        assert codes == {"m18": "accepted", "m20": "accepted", "m22": "accepted", "m99": "no_image", "m23": "rejected"}
+    closures = (tmp_path / "eval/closures.csv").read_text()
+    assert closures == (tmp_path / "play/closures.csv").read_text() and "\n19000000000,7000000000,0.15" in closures

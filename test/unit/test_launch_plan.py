@@ -42,9 +42,9 @@ def saved(folder, text):
         ({}, "auditor gate retrieval"),
         ({"recognizer": "Candidates"}, "auditor gate"),
         ({"backend": "gtsam", "bag": "b"}, "auditor gate retrieval gtsam player"),
-        ({"backend": "swarm_slam"}, "auditor gate swarm_slam"),
+        ({"backend": "swarm_slam"}, "auditor gate retrieval swarm_slam"),
         ({"backend": "rtabmap", "report_only": "False"}, "auditor gate retrieval rtabmap"),
-        ({"backend": "rtabmap", "report_only": "True"}, "auditor gate rtabmap"),
+        ({"backend": "rtabmap", "report_only": "True"}, "auditor gate retrieval rtabmap"),
     ],
 )
 def test_which_nodes_start(arguments, roles):
@@ -66,6 +66,14 @@ def test_with_rtabmap_only_the_player_keeps_the_cameras_topic():
         "/cam",
     )
     assert nodes["rtabmap"].remappings["rtabmap/add_link"] == "/slam/rtabmap/add_link"
+
+
+def test_publish_tf_and_recorded_matches_need_their_companions():
+    for arguments, cause in (({"publish_tf": "true"}, "backend:=gtsam"), ({"matches": "a.csv"}, "needs bag")):
+        with pytest.raises(AuditError, match=cause):
+            plan(**arguments)
+    assert plan(backend="gtsam", publish_tf="true")["gtsam"].parameters["publish_tf"] is True
+    assert plan(bag="b", matches="a.csv")["retrieval"].parameters["recognizer"] == "matches"
 
 
 def test_only_what_was_given_is_passed_on_so_that_a_bring_ups_own_parameters_hold():

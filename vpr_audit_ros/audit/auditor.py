@@ -43,7 +43,7 @@ class Auditor:
         self.judge, self._settings = judge, settings
         self._closed_queries: FIFOCache[KeyframeRef, bool] = FIFOCache(256)
         self._needs_evidence = settings.corroborate or judge.reads_context
-        if self._needs_evidence and not (settings.recognizer == "builtin" and settings.rerank):
+        if self._needs_evidence and (settings.recognizer == "candidates" or not settings.rerank):
             _ = self._lone_pairs  # every pair will be lone, so a model that cannot be loaded should say so now
 
     def hear_closure(self, query: KeyframeRef) -> None:

@@ -62,6 +62,7 @@ def bench(arguments: Namespace, settings: Settings) -> None:
 
 def evaluate(arguments: Namespace, variants: list[Settings]) -> None:
     dataset = _open_dataset(arguments, variants[0])
+    _take_matches(dataset, arguments, variants[0])
     truth = dataset.truth or load_truth(
         _options(TruthOptions, arguments), dataset.queries, dataset.references, dataset.bag
     )
@@ -85,10 +86,11 @@ def evaluate(arguments: Namespace, variants: list[Settings]) -> None:
 
 def play(arguments: Namespace, settings: Settings) -> None:
     recording = Recording(open_source(arguments.source, _options(Inputs, arguments), settings))
+    _take_matches(recording, arguments, settings)
     truth = load_truth(_options(TruthOptions, arguments), recording.queries, recording.references, recording.bag)
     if arguments.out:
         make_folder(arguments.out)
-    run_log = _play_live(recording.source, settings, show_verdicts=True, real_time=arguments.real_time)
+    run_log = _play_live(recording, settings, show_verdicts=True, real_time=arguments.real_time)
     results, maps = conclude(run_log, truth, recording.queries, recording.source)
     if arguments.out:
         write_results(arguments.out, run_log, results, maps)
@@ -105,7 +107,7 @@ def demo(arguments: Namespace, settings: Settings) -> None:
     recording = Recording(open_source(bag, drive.INPUTS, settings))
     truth = load_truth(drive.TRUTH, recording.queries, recording.references, recording.bag)
     assert truth is not None
-    run_log = _play_live(recording.source, settings.changed(map_path=""), show_verdicts=False)
+    run_log = _play_live(recording, settings.changed(map_path=""), show_verdicts=False)
     run_log.notes.append("The building is simulated: a robot drives round it twice, the second time in other light.")
     results, maps = conclude(run_log, truth, recording.queries, recording.source)
     results["look_alikes"] = drive.look_alike_counts(run_log, truth)
@@ -138,9 +140,16 @@ def _open_dataset(arguments: Namespace, settings: Settings) -> Dataset:
     return LabelledPairs(arguments.pairs, arguments.image_root) if arguments.pairs else TwoFolders(*folders)
 
 
+def _take_matches(dataset: Dataset, arguments: Namespace, settings: Settings) -> None:
+    if arguments.matches or settings.recognizer == "matches":
+        dataset.use_matches(arguments.matches, settings)
+
+
 def _fit_to_source(settings: Settings, source: Source) -> Settings:
-    if settings.recognizer != "builtin":
-        raise AuditError(f"replaying images needs the builtin recognizer, not '{settings.recognizer}'")
+    if source.matches is not None:
+        settings = settings.changed(recognizer="matches")
+    elif settings.recognizer != "builtin":
+        raise AuditError(f"replaying images needs --matches or the builtin recognizer, not '{settings.recognizer}'")
     if settings.use_depth and not source.has_depth:
         raise AuditError("use_depth is set, so give --depth-topic or --depth-dir")
     if settings.use_odom and not source.odometry:
@@ -148,12 +157,12 @@ def _fit_to_source(settings: Settings, source: Source) -> Settings:
     return settings.changed(use_depth=source.has_depth, use_odom=bool(source.odometry))
 
 
-def _play_live(source: Source, settings: Settings, show_verdicts: bool, real_time: bool = False) -> RunLog:
+def _play_live(recording: Recording, settings: Settings, show_verdicts: bool, real_time: bool = False) -> RunLog:
     try:
-        from vpr_audit_ros.nodes.replay.session import play_source
+        from vpr_audit_ros.nodes.replay.session import play_recording
     except ImportError as error:
         raise AuditError(f"this command needs ROS 2 and the built package ({error}); use ./run, or eval") from None
-    return play_source(source, _fit_to_source(settings, source), show_verdicts, real_time)
+    return play_recording(recording, _fit_to_source(settings, recording.source), show_verdicts, real_time)
 
 
 def _print_fields(fields: dict[str, Any], as_json: bool) -> None:

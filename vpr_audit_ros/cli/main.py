@@ -43,6 +43,12 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
     add("--intrinsics", default="", metavar="FILE", help="for --depth-dir: the 3x3 camera matrix")
     add("--odometry", default="", metavar="FILE", help="for an image folder: a TUM or KITTI pose for each image")
     add("--frame-rate", default="", metavar="HZ", help="for an image folder: its frames a second; default: 1")
+    add(
+        "--matches",
+        default="",
+        metavar="FILE",
+        help="your own recognizer's: a CSV of query,reference, or a bag's topic",
+    )
     add = parser.add_argument_group("ground truth").add_argument
     add("--ground-truth", default="", metavar="FILE", help="a CSV of pairs or positions, or a TUM or KITTI trajectory")
     add("--ground-truth-topic", default="", metavar="TOPIC", help="a bag's true poses, odometry or GPS fixes")

@@ -1,6 +1,7 @@
 """Each kind of offline input, as the candidates that it gives, a query at a time."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,20 +12,21 @@ from tqdm import tqdm
 from vpr_audit_ros.api import LoopCloser
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.evaluation.baselines import NEAREST
+from vpr_audit_ros.evaluation.match_files import Frames, load_matches, read_matches
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.truth import PairTruth, Truth
 from vpr_audit_ros.files import read_text
 from vpr_audit_ros.images import Picture, keyframe_picture
 from vpr_audit_ros.retrieval.retriever import Ranking, Retriever
-from vpr_audit_ros.retrieval.stage import Retrieved
+from vpr_audit_ros.retrieval.stage import Retrieved, sighting_of
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bag_source import BagSource, find_topic, odometry_in, topics_of
 from vpr_audit_ros.sources.bags import Bag, bag_files
-from vpr_audit_ros.sources.base import Inputs, Source
+from vpr_audit_ros.sources.base import Inputs, MatchSchedule, Source
 from vpr_audit_ros.sources.folder_source import image_files
 from vpr_audit_ros.sources.from_ros import read_candidate, read_stamp
 from vpr_audit_ros.sources.opening import open_source
-from vpr_audit_ros.types import SECOND, Candidate, Features, Keyframe, KeyframeRef, OdometrySample
+from vpr_audit_ros.types import SECOND, Candidate, Features, Keyframe, KeyframeRef, Match, OdometrySample, Sighting
 
 CANDIDATE_TYPE = "vpr_audit_ros/msg/Candidate"
 _SEARCH_BLOCK = 512
@@ -36,6 +38,7 @@ class Step:
     odometry: list[OdometrySample] = field(default_factory=list)
     ranking: Ranking = field(default_factory=list)
     """The nearest references by descriptor alone, with their distances, for the baselines."""
+    sighting: Sighting | None = None
 
 
 class Dataset:
@@ -46,10 +49,14 @@ class Dataset:
     truth: Truth | None = None
     """Labels that come with the input."""
     recognizer = "builtin"
-    """Or "candidates", if the input brings its own pairs."""
+    """Or "candidates", if the input brings its own pairs, or "matches" once it has been given some."""
+
+    def use_matches(self, where: str, settings: Settings) -> None:
+        """`where` is a CSV file, or a bag's topic. If it is empty, the bag must have just one."""
+        raise AuditError("--matches needs a bag of images, an image folder, or --queries with --references")
 
     def steps(self, run_log: RunLog, closer: LoopCloser) -> Iterator[Step]:
-        """One for each of the source's frames."""
+        """One for each of the source's frames, and perhaps one more for the matches that no frame reached."""
         raise NotImplementedError
 
 
@@ -73,8 +80,14 @@ class Recording(Dataset):
         self.source = source
         self.queries = self.references = source.names()
         self.bag = source.bag if isinstance(source, BagSource) else None
+        self.frames: Frames | None = None
+
+    def use_matches(self, where: str, settings: Settings) -> None:
+        self.recognizer, self.frames = "matches", load_matches(self.source, where, settings)
 
     def steps(self, run_log: RunLog, closer: LoopCloser) -> Iterator[Step]:
+        run_log.frames_at, schedule = self.frames, MatchSchedule(self.source.matches)
+        candidate = closer.retrieval.matches.candidate
         for odometry, name, frame in self.source.replay():
             try:
                 found = closer.retrieval.process(frame)
@@ -83,7 +96,10 @@ class Recording(Dataset):
                 found = Retrieved()
             if found.keyframe:
                 run_log.add_keyframe(found.keyframe, name)
-            yield Step(found.candidates, odometry, found.ranking(NEAREST))
+            proposed = [*found.candidates, *map(candidate, schedule.due(frame.stamp))]
+            yield Step(proposed, odometry, found.ranking(NEAREST), found.sighting)
+        if late := schedule.due():
+            yield Step(list(map(candidate, late)))
 
 
 class TwoFolders(Dataset):
@@ -92,6 +108,11 @@ class TwoFolders(Dataset):
     def __init__(self, queries: Path, references: Path) -> None:
         self.queries, self.references = (list(map(str, image_files(folder))) for folder in (queries, references))
         self.source = Source(queries, len(self.queries))
+
+    def use_matches(self, where: str, settings: Settings) -> None:
+        stamps = ({name: n * SECOND for n, name in enumerate(names, 1)} for names in (self.queries, self.references))
+        queries, references = (Frames(each, tolerance=0) for each in stamps)
+        self.recognizer, self.source.matches = "matches", read_matches(where, queries, references, False)
 
     def steps(self, run_log: RunLog, closer: LoopCloser) -> Iterator[Step]:
         retriever, skipped = closer.retrieval.retriever, Source(Path(self.references[0]).parent, len(self.references))
@@ -107,6 +128,9 @@ class TwoFolders(Dataset):
             run_log.notes.append(
                 f"{skipped.unusable} references could not be used. The first is {skipped.first_problem}."
             )
+        matches = defaultdict(list)
+        for match in MatchSchedule(self.source.matches).due():
+            matches[match.query_stamp].append(match)
         # Searching for many queries at once pays only in a large map.
         size = min(_SEARCH_BLOCK, 1 + len(self.references) // 100)
         for start in range(0, len(self.queries), size):
@@ -122,7 +146,21 @@ class TwoFolders(Dataset):
             for (query, features), nearest in zip(usable, found, strict=True):
                 run_log.add_keyframe(query.ref, self.queries[query.ref.id])
                 ranking = retriever.ranking(query, features, nearest[:NEAREST], NEAREST)
-                yield Step(retriever.propose(query, features, nearest), ranking=ranking)
+                own = retriever.propose(query, features, nearest)
+                if self.source.matches is None:
+                    yield Step(own, ranking=ranking)
+                else:
+                    theirs = list(self._candidates(retriever, query, features, matches[query.ref.stamp]))
+                    yield Step(theirs, sighting=sighting_of(query.ref, own))
+
+    @staticmethod
+    def _candidates(
+        retriever: Retriever, query: Keyframe, features: Features, matches: list[Match]
+    ) -> Iterator[Candidate]:
+        for rank, match in enumerate(matches, 1):
+            if (row := retriever.store.find_stamp(match.reference_stamp, 0, "reference")) is not None:
+                reference, evidence = retriever.store.keyframe(row), retriever.measure_latest(query, features, row)
+                yield Candidate(match.id, query, reference, match.score, rank, True, evidence, match.pose)
 
     @staticmethod
     def _describe(

@@ -39,7 +39,7 @@ def build_maps(run_log: RunLog, samples: Sequence[OdometrySample], truth: Truth 
     odometry = OdometryLog(run_log.settings)
     for sample in samples:
         odometry.add(sample)
-    fixes = {keyframe: fix for keyframe in run_log.keyframes if (fix := odometry.locate_query(keyframe))}
+    fixes = {keyframe: fix for keyframe in _places(run_log) if (fix := odometry.locate_query(keyframe))}
     if len(fixes) < 3:
         return None
     stamps = [keyframe.stamp for keyframe in fixes]
@@ -52,7 +52,7 @@ def build_maps(run_log: RunLog, samples: Sequence[OdometrySample], truth: Truth 
 
     for name, rows in _variants(list(run_log.rows.values()), truth is not None).items():
         closures = [
-            (row.reference, row.query, UncertainPose.of_closure(row.pose, run_log.settings.place_sigma))
+            (row.reference, row.query, UncertainPose.of_closure(row.pose, run_log.settings))
             for row in rows
             if row.query in fixes and row.reference in fixes
         ]
@@ -70,6 +70,16 @@ def build_maps(run_log: RunLog, samples: Sequence[OdometrySample], truth: Truth 
         if name == "gated":
             maps.files["pose_graph.g2o"] = _g2o(fixes, poses, closures)
     return maps
+
+
+def _places(run_log: RunLog) -> list[KeyframeRef]:
+    """The keyframes, and between them the moments that matches name."""
+    runs = list(dict.fromkeys(keyframe.run for keyframe in run_log.keyframes))
+    ends = (end for row in run_log.rows.values() for end in (row.query, row.reference))
+    between = {end for end in ends if end not in run_log.names and run_log.own_name(end)}
+    if not between:
+        return run_log.keyframes
+    return sorted([*run_log.keyframes, *between], key=lambda each: (runs.index(each.run), each.stamp))
 
 
 def _variants(rows: list[Row], labelled: bool) -> dict[str, list[Row]]:

@@ -14,8 +14,9 @@ from vpr_audit_ros.evaluation.report import render_report
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.summary import summarise
 from vpr_audit_ros.evaluation.truth import Truth
-from vpr_audit_ros.poses import pose_to_numbers
+from vpr_audit_ros.poses import numbers_of
 from vpr_audit_ros.sources.base import Source
+from vpr_audit_ros.types import Code
 
 _COLUMNS = (
     "query",
@@ -29,6 +30,7 @@ _COLUMNS = (
     "gate",
     "gate_reason",
     "code",
+    "id",
 )
 _CLOSURE_COLUMNS = ("query", "reference", "x", "y", "z", "qx", "qy", "qz", "qw")
 
@@ -45,6 +47,8 @@ def conclude(
     elif not run_log.rows:
         recent = run_log.settings.recent_keyframes
         run_log.notes.append(f"Nothing was proposed. The latest {recent} keyframes never are (recent_keyframes).")
+    if unseen := sum(row.code == Code.NO_IMAGE for row in run_log.rows.values()):
+        run_log.notes.append(f"{unseen} candidates were blocked for want of an image within match_tolerance.")
     run_log.catch_up()
     results = summarise(run_log, truth, queries)
     results["summary"]["unusable_frames"] = source.unusable if source else 0
@@ -67,20 +71,21 @@ def write_results(folder: Path, run_log: RunLog, results: dict[str, Any], maps: 
     with _whole_file(folder / "verdicts.csv") as file:
         writer = csv.writer(file)
         writer.writerow(_COLUMNS)
-        for row in run_log.rows.values():
+        for name, row in run_log.rows.items():
             writer.writerow([
                 _as_text(run_log.name(row.query)), _as_text(run_log.name(row.reference)),
                 row.rank, row.outcome.name.lower(),
                 "" if math.isnan(row.confidence) else f"{row.confidence:.6f}", str(row.forwarded).lower(),
                 "" if row.correct is None else str(row.correct).lower(),
                 _as_text(row.reasoning), row.state.name.lower(), _as_text(row.gate_reason), row.code.value,
+                _as_text(name),
             ])  # fmt: skip
     with _whole_file(folder / "closures.csv") as file:
         writer = csv.writer(file)
         writer.writerow(_CLOSURE_COLUMNS)
         for closure in run_log.closures:
             names = [_as_text(run_log.name(end)) for end in (closure.query, closure.reference)]
-            pose = closure.pose and [f"{number:.9f}" for number in pose_to_numbers(closure.pose.reference_T_query)]
+            pose = closure.pose and [f"{number:.9f}" for number in numbers_of(closure.pose)]
             writer.writerow([*names, *(pose or [""] * 7)])
     with _whole_file(folder / "results.json") as file:
         json.dump(results, file, indent=1, allow_nan=False)

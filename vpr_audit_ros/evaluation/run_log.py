@@ -9,8 +9,10 @@ from PIL import Image
 
 from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.database import open_database
+from vpr_audit_ros.evaluation.match_files import Frames
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.registration import register
+from vpr_audit_ros.gate.uncertain import flaw_of
 from vpr_audit_ros.images import Picture, keyframe_picture
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
@@ -58,6 +60,9 @@ class RunLog:
         self.names: dict[KeyframeRef, str] = {}
         self.keyframes: list[KeyframeRef] = []
         """Those that could be queries, in order."""
+        self.frames_at: Frames | None = None
+        """Given for matches, whose stamps need not be a keyframe's."""
+        self._runs: set[str] = set()
         self.rows: dict[str, Row] = {}
         self.notes: list[str] = []
         self.closures: list[Closure] = []
@@ -75,17 +80,26 @@ class RunLog:
 
     def name(self, keyframe: KeyframeRef) -> str:
         """A keyframe from an earlier run of a stored map goes by its run and stamp."""
-        return self.names.get(keyframe, f"{keyframe.run}/{keyframe.stamp}")
+        return self.own_name(keyframe) or f"{keyframe.run}/{keyframe.stamp}"
+
+    def own_name(self, keyframe: KeyframeRef) -> str | None:
+        """None unless it is a frame of this input."""
+        if keyframe not in self.names and self.frames_at and keyframe.run in self._runs:
+            return self.frames_at.name_near(keyframe.stamp)
+        return self.names.get(keyframe)
 
     def add_keyframe(self, keyframe: KeyframeRef, name: str) -> None:
         self.names[keyframe] = name
         self.keyframes.append(keyframe)
+        self._runs.add(keyframe.run)
 
     def add_candidate(self, candidate: Candidate) -> Row:
         query, reference = candidate.query, candidate.reference
         row = Row(query.ref, reference.ref, candidate.rank, (self._keep(query.image), self._keep(reference.image)))
         row.evidence = candidate.evidence
-        if self.settings.use_depth and self.settings.use_odom:  # to show the map without the gate
+        if candidate.pose:
+            row.pose = None if flaw_of(candidate.pose, self.settings) else candidate.pose
+        elif self.settings.use_depth and self.settings.use_odom:  # to show the map without the gate
             if self.real_time:
                 self._put_off(row, query, reference)
             else:

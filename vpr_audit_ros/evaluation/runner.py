@@ -98,7 +98,7 @@ class Evaluation:
             if self.truth and candidate.rank <= 1:
                 row.baselines = self._baseline_scores(candidate, step, run_log)
         closer.add_odometry(step.odometry)
-        closer.audit(candidates)
+        closer.audit(candidates, step.sighting)
 
     def _baseline_scores(self, candidate: Candidate, step: Step, run_log: RunLog) -> dict[str, float]:
         assert self.truth is not None

@@ -39,7 +39,7 @@ def summarise(run_log: RunLog, truth: Truth | None, queries: Sequence[str]) -> d
         return results
 
     for row in rows:
-        if row.query in run_log.names and row.reference in run_log.names:
+        if run_log.own_name(row.query) and run_log.own_name(row.reference):
             row.correct = truth.correct(run_log.name(row.query), run_log.name(row.reference))
     revisits = _revisits(run_log, truth, queries)
     top = [row for row in rows if row.rank <= 1 and row.correct is not None]

@@ -8,9 +8,10 @@ from cachetools import FIFOCache
 
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.consistency import Consistency, Link
+from vpr_audit_ros.gate.sightings import Sightings
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.stretches import are_neighbours
-from vpr_audit_ros.types import SECOND, Closure, Code, GateEvent, GateState, KeyframeRef
+from vpr_audit_ros.types import SECOND, Closure, Code, GateEvent, GateState, KeyframeRef, Sighting
 
 _QUERIES_KEPT = 8192
 
@@ -22,6 +23,8 @@ class _Accepted:
     doubtful: bool
     risky: bool = False
     """Held because it would move the map far, or join two maps."""
+    since: KeyframeRef | None = None
+    """The camera's latest keyframe when the hold began. A match may come long after its own."""
 
 
 class Admission:
@@ -31,20 +34,25 @@ class Admission:
         self._hold_time = settings.hold_time * SECOND
         self.consistency = Consistency(settings) if settings.use_odom else None
         self.held: list[_Accepted] = []
+        self._sightings = Sightings(settings)
         self._answered: deque[KeyframeRef] = deque(maxlen=_QUERIES_KEPT)
         self._closed_queries: FIFOCache[KeyframeRef, bool] = FIFOCache(_QUERIES_KEPT)
 
     def advance(self, now: KeyframeRef, answered: bool = True) -> list[GateEvent]:
         """Move capture time on to a query's. `answered` is false if the auditor never got to the bottom of it."""
-
-        def is_old(query: KeyframeRef) -> bool:
-            return query.run != now.run or now.stamp - query.stamp > self._hold_time
-
-        while self._answered and is_old(self._answered[0]):
+        while self._answered and self._is_old(self._answered[0], now):
             self._answered.popleft()
         if answered:
             self._answered.append(now)
-        return self.expire([accepted for accepted in self.held if is_old(accepted.closure.query)])
+        return self.expire([held for held in self.held if self._is_old(held.closure.query, now)])
+
+    def add_sighting(self, sighting: Sighting, may_expire: bool) -> list[GateEvent]:
+        """With another recognizer, the camera's keyframes release holds and end them, however rare its matches are."""
+        self._sightings.add(sighting)
+        borne_out = [held for held in self.held if self._sightings.bear_out(held.closure, held.doubtful)]
+        events = [event for held in borne_out for event in self._release(held, "the route", may_move_map=True)]
+        old = [held for held in self.held if self._is_old(held.since or held.closure.query, sighting.keyframe)]
+        return events + self.expire(old if may_expire else [])
 
     def expire(self, which: list[_Accepted]) -> list[GateEvent]:
         why = Code.UNCORROBORATED, "no other closure agreed in time"
@@ -65,11 +73,11 @@ class Admission:
         # A closure that leaves the map as it is cannot vouch for one that moves it, nor one doubt for another.
         vouchers = (held for held in self.held if held.risky and not (doubtful and held.doubtful))
         must_wait = not any(self._agree(held, new) for held in vouchers) if risk else doubtful
-        if must_wait:
-            self.held.append(dataclasses.replace(new, risky=bool(risk)))
+        if must_wait and not self._sightings.bear_out(closure, doubtful):
+            self.held.append(dataclasses.replace(new, risky=bool(risk), since=self._sightings.latest))
             code, why = (Code.MOVES_MAP, risk) if risk else (Code.DOUBTFUL, "the evidence is not strong enough")
             return [GateEvent(closure.candidate_id, GateState.HELD, code, f"{why}; waiting for another to agree")]
-        events = [self._forward(new, "another closure" if risk else "")]
+        events = [self._forward(new, "the route" if must_wait else "another closure" if risk else "")]
         events += self._release_route(new, vouches, may_move_map=bool(risk))
         for rival in [held for held in self.held if held.closure.query in self._closed_queries]:
             events += self._release(rival, closure.candidate_id, may_move_map=False)
@@ -97,6 +105,9 @@ class Admission:
             event = why.event(held.closure.candidate_id)
         self.held.remove(held)
         return [event]
+
+    def _is_old(self, keyframe: KeyframeRef, now: KeyframeRef) -> bool:
+        return keyframe.run != now.run or now.stamp - keyframe.stamp > self._hold_time
 
     def _test(self, accepted: _Accepted) -> str:
         return self.consistency.test(accepted.link) if self.consistency and accepted.link else ""

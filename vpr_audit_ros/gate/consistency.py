@@ -49,7 +49,7 @@ class Consistency:
         return Link(
             query,
             reference,
-            UncertainPose.of_closure(closure.pose, self._settings.place_sigma),
+            UncertainPose.of_closure(closure.pose, self._settings),
             closure.pose is not None,
         )
 

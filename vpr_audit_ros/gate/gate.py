@@ -9,8 +9,19 @@ from vpr_audit_ros.gate.admission import Admission
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.registration import register
 from vpr_audit_ros.gate.support import Support, belief, can_vouch, log_odds_of_accept, support_of
+from vpr_audit_ros.gate.uncertain import flaw_of
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import Candidate, Closure, Code, GateEvent, GateState, OdometrySample, Outcome, Verdict
+from vpr_audit_ros.types import (
+    Candidate,
+    Closure,
+    Code,
+    GateEvent,
+    GateState,
+    OdometrySample,
+    Outcome,
+    Sighting,
+    Verdict,
+)
 
 GRACE = 5.0
 """Seconds allowed for a message to cross the network."""
@@ -35,6 +46,8 @@ class Gate:
         self._decisions: dict[str, tuple[Verdict, float]] = {}
         self._settled: set[str] = set()
         self._last_active = clock()
+        self._unannounced: list[GateEvent] = []
+        self._hears_every_keyframe = settings.recognizer == "matches"
 
     def __len__(self) -> int:
         return sum(name not in self._settled for name in self._pending)
@@ -44,11 +57,17 @@ class Gate:
             self.odometry.add(sample)
 
     def add_candidate(self, candidate: Candidate) -> bool:
-        """False for a repeated id, which is ignored."""
+        """False for a repeated id, which is ignored. If it was a match's, that gets its refusal."""
         is_new = candidate.id not in self._settled and candidate.id not in self._pending
         if is_new:
             self._pending[candidate.id] = candidate, self._clock()
+        elif self._hears_every_keyframe:
+            self._unannounced.append(Blocked(Code.BAD_CANDIDATE, "an earlier match had this id").event(candidate.id))
         return is_new
+
+    def add_sighting(self, sighting: Sighting) -> None:
+        self._last_active = self._clock()
+        self._unannounced += self._admission.add_sighting(sighting, may_expire=not self._pending)
 
     def add_decision(self, verdict: Verdict) -> None:
         if verdict.candidate_id not in self._settled:
@@ -56,7 +75,7 @@ class Gate:
 
     def step(self, wait: bool = True) -> list[GateEvent]:
         """Settle all that can be settled now. Without `wait`, what has not arrived is taken never to."""
-        events: list[GateEvent] = []
+        events, self._unannounced = self._unannounced, []
         while self._pending:
             candidate, since = next(iter(self._pending.values()))
             if wait and len(self._pending) <= _MAX_PENDING and self._should_wait(candidate, since):
@@ -69,7 +88,8 @@ class Gate:
                 self._settled.add(name)
                 events.append(Blocked(Code.BAD_CANDIDATE, "the gate never saw this candidate").event(name))
         # When candidates stop, so does capture time; a hold must end all the same.
-        if not self._pending and self._clock() - self._last_active > self._settings.hold_time + self._settings.deadline:
+        patience = self._settings.hold_time + (0 if self._hears_every_keyframe else self._settings.deadline)
+        if not self._pending and self._clock() - self._last_active > patience:
             events += self._admission.expire(self._admission.held)
         return events
 
@@ -97,6 +117,8 @@ class Gate:
         del self._pending[candidate.id]
         verdict, _ = self._decisions.pop(candidate.id, (None, 0))
         self._last_active = self._clock()
+        if not candidate.query.image.data:  # its stamp may be anything, and must not move capture time
+            return [] if candidate.id in self._settled else self._settle(candidate, verdict)
         if self.odometry is not None:
             with contextlib.suppress(Blocked), blocking_on_faults():
                 self.odometry.locate_query(candidate.query.ref)  # a later closure into this run needs its track
@@ -133,6 +155,11 @@ class Gate:
 
     def _check(self, candidate: Candidate, verdict: Verdict) -> list[GateEvent]:
         query, reference = candidate.query, candidate.reference
+        for role, end in (("query", query), ("reference", reference)):
+            if not end.image.data:
+                raise Blocked(Code.NO_IMAGE, f"there is no usable image for the {role}'s stamp, {end.ref.stamp}")
+        if candidate.pose and (flaw := flaw_of(candidate.pose, self._settings)):
+            raise Blocked(Code.BAD_CANDIDATE, flaw)
         if verdict.outcome in (Outcome.ACCEPT, Outcome.SKIPPED):
             self._admission.require_open(query.ref)
         if verdict.outcome != Outcome.ACCEPT:
@@ -145,7 +172,7 @@ class Gate:
         if support == Support.NONE:
             why = "the evidence for it is too weak" if evidence else "it came with no evidence"
             raise Blocked(Code.UNSUPPORTED, f"the judge accepts it, but {why}")
-        pose = register(query, reference) if self._settings.use_depth else None
+        pose = candidate.pose or (register(query, reference) if self._settings.use_depth else None)
         confidence = belief(log_odds) if self._settings.corroborate else verdict.confidence
         closure = Closure(candidate.id, query.ref, reference.ref, confidence, pose)
         return self._admission.admit(closure, support == Support.DOUBTFUL, can_vouch(evidence, self._settings))

@@ -32,14 +32,18 @@ def log_odds_of_accept(evidence: Evidence | None, independent: bool, settings: S
 
 def support_of(candidate: Candidate, log_odds: float, settings: Settings) -> Support:
     """A second chance is wrong far more often than a first, so it may not wait."""
-    if not settings.corroborate or belief(-log_odds) <= settings.false_acceptance:
+    if not settings.corroborate or is_sure(log_odds, settings):
         return Support.SURE
     return Support.DOUBTFUL if log_odds > 0 and candidate.on_route and candidate.rank <= 1 else Support.NONE
 
 
 def can_vouch(evidence: Evidence | None, settings: Settings) -> bool:
     """A judge repeats its errors on neighbouring pairs, so a closure that needed its word vouches for none of them."""
-    return evidence is not None and belief(-evidence.log_odds) <= settings.false_acceptance
+    return evidence is not None and is_sure(evidence.log_odds, settings)
+
+
+def is_sure(log_odds: float, settings: Settings) -> bool:
+    return belief(-log_odds) <= settings.false_acceptance
 
 
 def belief(log_odds: float) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import gtsam
 import numpy as np
 
+from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import RelativePose
 
 _ROTATION_FIRST = np.ix_([3, 4, 5, 0, 1, 2], [3, 4, 5, 0, 1, 2])
@@ -15,17 +16,31 @@ def isotropic(rotation_variance: float, translation_variance: float) -> np.ndarr
     return np.diag(np.repeat([rotation_variance, translation_variance], 3))
 
 
+def covariance_of(pose: RelativePose, settings: Settings) -> np.ndarray:
+    """A variance of zero says that it is not known, as with a planar lidar's height."""
+    assumed = np.repeat([settings.pose_sigma, math.radians(settings.pose_angle_sigma)], 3) ** 2
+    return (pose.covariance + pose.covariance.T) / 2 + np.diag(assumed * (pose.covariance.diagonal() == 0))
+
+
+def flaw_of(pose: RelativePose, settings: Settings) -> str:
+    if not np.isfinite(pose.reference_T_query).all():
+        return "its pose is not finite, or has no unit quaternion"
+    if not np.isfinite(pose.covariance).all() or np.linalg.eigvalsh(covariance_of(pose, settings)).min() <= 0:
+        return "its covariance is not finite and positive definite"
+    return ""
+
+
 @dataclass(frozen=True, eq=False)
 class UncertainPose:
     pose: gtsam.Pose3
     covariance: np.ndarray
 
     @classmethod
-    def of_closure(cls, measured: RelativePose | None, place_sigma: float) -> "UncertainPose":
+    def of_closure(cls, measured: RelativePose | None, settings: Settings) -> "UncertainPose":
         """A closure with no pose says only "somewhere near here, facing any way"."""
         if measured is None:
-            return cls(gtsam.Pose3(), isotropic(math.pi**2, place_sigma**2))
-        return cls(gtsam.Pose3(measured.reference_T_query), measured.covariance[_ROTATION_FIRST])
+            return cls(gtsam.Pose3(), isotropic(math.pi**2, settings.place_sigma**2))
+        return cls(gtsam.Pose3(measured.reference_T_query), covariance_of(measured, settings)[_ROTATION_FIRST])
 
     def __matmul__(self, other: "UncertainPose") -> "UncertainPose":
         carry = other.pose.inverse().AdjointMap()

@@ -12,7 +12,7 @@ from vpr_audit_ros.gate.gate import Gate
 from vpr_audit_ros.nodes.base import ERROR, AuditNode, spin
 from vpr_audit_ros.nodes.inputs import Input
 from vpr_audit_ros.nodes.qos import CLOSURES, EVENTS, LATCHED, RELIABLE
-from vpr_audit_ros.nodes.to_ros import closure_message, event_message, read_verdict
+from vpr_audit_ros.nodes.to_ros import closure_message, event_message, read_sighting, read_verdict
 from vpr_audit_ros.sources.from_ros import read_candidate, read_odometry
 from vpr_audit_ros.types import GateEvent, GateState
 
@@ -25,6 +25,8 @@ class GateNode(AuditNode):
         self._events = self.create_publisher(msg.GateEvent, "gate_events", EVENTS)
         self.create_subscription(msg.Candidate, "candidates", self._hear_candidate, RELIABLE)
         self.create_subscription(msg.Verdict, "decisions", self._hear_decision, RELIABLE)
+        if self.settings.recognizer == "matches":
+            self.create_subscription(msg.FrameReport, "frames", self._hear_frame, RELIABLE)
         self._odometry = Input(self, "odom", (Odometry,), self._hear_odometry, 2000) if self.settings.use_odom else None
         self.create_service(Trigger, "~/flush", self._flush)
         self.create_publisher(String, "gate_started", LATCHED).publish(String(data=uuid.uuid4().hex))
@@ -55,6 +57,11 @@ class GateNode(AuditNode):
     def _hear_decision(self, message: msg.Verdict) -> None:
         self._gate.add_decision(read_verdict(message))
         self._publish(self._gate.step())
+
+    def _hear_frame(self, report: msg.FrameReport) -> None:
+        if report.run:
+            self._gate.add_sighting(read_sighting(report))
+            self._publish(self._gate.step())
 
     def _hear_odometry(self, message: Odometry) -> None:
         try:

@@ -1,20 +1,25 @@
 """Frames in, candidates out."""
 
 import threading
+import time
 from collections import deque
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.errors import AuditError, ImageError
+from vpr_audit_ros.nodes.audit_service import AuditService
 from vpr_audit_ros.nodes.base import ERROR, AuditNode, spin
 from vpr_audit_ros.nodes.camera import CameraInput
 from vpr_audit_ros.nodes.outlet import CANDIDATE_LISTENERS, Outlet
 from vpr_audit_ros.nodes.qos import RELIABLE
 from vpr_audit_ros.nodes.to_ros import candidate_message, time_message
+from vpr_audit_ros.retrieval.external import with_id
 from vpr_audit_ros.retrieval.stage import Retrieval
-from vpr_audit_ros.sources.from_ros import read_stamp
-from vpr_audit_ros.types import Candidate, Frame
+from vpr_audit_ros.sources.from_ros import read_keyframe, read_match
+from vpr_audit_ros.types import SECOND, Candidate, Frame, Keyframe, Match
 
 _CLOSING_PATIENCE = 3.0
+_BACKLOG, _BACKLOG_OF_MATCHES = 8, 256
+"""Frames that may wait. A match may name any, so then a burst of the user's keyframes is kept."""
 
 
 class RetrievalNode(AuditNode):
@@ -24,14 +29,18 @@ class RetrievalNode(AuditNode):
             raise AuditError("with recognizer `candidates` there is no work for the retrieval node")
         self._from_matches = self.settings.recognizer == "matches"
         self.activity = "loading"
-        self._frames: deque[Frame] = deque(maxlen=64 if self._from_matches else 8)
-        self._matches: deque[msg.Match] = deque()
+        self._frames: deque[tuple[Frame, float]] = deque(maxlen=_BACKLOG_OF_MATCHES if self._from_matches else _BACKLOG)
+        self._last_queued = 0
+        self._matches: deque[tuple[Match, float]] = deque()
+        self._stored: deque[Keyframe] = deque()
         self._wake, self._stopping, self._stopped = threading.Event(), threading.Event(), threading.Event()
         self._candidates = Outlet(self, msg.Candidate, "candidates", CANDIDATE_LISTENERS)
         self._reports = self.create_publisher(msg.FrameReport, "frames", RELIABLE)
         self._camera = CameraInput(self, self._hear_frame)
+        self.create_subscription(msg.Keyframe, "stored_keyframes", self._hear_stored, RELIABLE)
         if self._from_matches:
-            self.create_subscription(msg.Match, "matches", self._hear_match, RELIABLE)
+            self.create_subscription(msg.Match, "matches", lambda match: self._propose(read_match(match)), RELIABLE)
+            self._service = AuditService(self, self._propose)
         self.in_background(self._work)
 
     def check(self) -> None:
@@ -46,41 +55,52 @@ class RetrievalNode(AuditNode):
 
     def _hear_frame(self, frame: Frame) -> None:
         self.counts["frames"] += 1
+        since_last = (frame.stamp - self._last_queued) / SECOND
+        if (
+            self._from_matches
+            and len(self._frames) >= _BACKLOG
+            and 0 < since_last < 1.5 * self.settings.match_tolerance
+        ):
+            self.counts["frames overtaken"] += 1  # a match that names it takes a neighbour
+            return
         if len(self._frames) == self._frames.maxlen:
             self.counts["frames overtaken"] += 1
             if self._from_matches:
-                self.report("overload", "images come faster than they can be stored; send keyframes only")
-        self._frames.append(frame)
+                self.report("overload", "images come faster than they can be described; raise keyframe_interval")
+        self._frames.append((frame, time.monotonic()))
+        self._last_queued = frame.stamp
         self._wake.set()
 
-    def _hear_match(self, match: msg.Match) -> None:
-        self._matches.append(match)
+    def _hear_stored(self, keyframe: msg.Keyframe) -> None:
+        self._stored.append(read_keyframe(keyframe))
+        self._wake.set()
+
+    def _propose(self, match: Match) -> None:
+        self._matches.append((with_id(match), time.monotonic()))
         self._wake.set()
 
     def _work(self) -> None:
         retrieval = Retrieval(self.settings, self.mission)
         self.activity = "ready"
         while not self._stopping.is_set():
-            if not self._frames:
+            if not (self._frames or self._stored):
                 self._wake.wait(0.5)
                 self._wake.clear()
-            if self._frames:
-                self.guarded(self._process)(self._frames.popleft(), retrieval)
+            if self._stored or self._frames:
+                self.guarded(self._process)(
+                    self._stored.popleft() if self._stored else self._frames.popleft()[0], retrieval
+                )
             self.guarded(self._resolve_matches)(retrieval)
         retrieval.close()
         self._stopped.set()
 
-    def _process(self, frame: Frame, retrieval: Retrieval) -> None:
-        report = msg.FrameReport(stamp=time_message(frame.stamp))
+    def _process(self, given: Frame | Keyframe, retrieval: Retrieval) -> None:
+        report = msg.FrameReport(stamp=time_message(given.stamp if isinstance(given, Frame) else given.ref.stamp))
         try:
-            found = retrieval.process(frame)
-            self._publish(found.candidates)
-            if found.keyframe:
-                self.counts["keyframes"] += 1
-                report.run, report.keyframe_id = found.keyframe.run, found.keyframe.id
-                report.candidate_ids = [candidate.id for candidate in found.candidates]
-            elif retrieval.selector.repeats > 30:
-                self.report("stamps", "the camera's stamps do not advance, so its frames are ignored")
+            if isinstance(given, Frame):
+                self._retrieve(given, retrieval, report)
+            else:
+                self.counts["stored keyframes"] += retrieval.add_stored(given)
         except ImageError as error:
             report.problem = str(error)
             self.counts["unusable frames"] += 1
@@ -91,19 +111,34 @@ class RetrievalNode(AuditNode):
             self.report("resources", report.problem, ERROR)
         self._reports.publish(report)
 
+    def _retrieve(self, frame: Frame, retrieval: Retrieval, report: msg.FrameReport) -> None:
+        found = retrieval.process(frame)
+        for candidate in found.candidates:
+            self._publish(candidate)
+        if found.keyframe:
+            self.counts["keyframes"] += 1
+            report.run, report.keyframe_id = found.keyframe.run, found.keyframe.id
+            report.candidate_ids = [candidate.id for candidate in found.candidates]
+        elif retrieval.selector.repeats > 30:
+            self.report("stamps", "the camera's stamps do not advance, so its frames are ignored")
+        if (seen := found.sighting) and seen.place:
+            report.place_run, report.place_id, report.place_log_odds = seen.place.run, seen.place.id, seen.log_odds
+
     def _resolve_matches(self, retrieval: Retrieval) -> None:
         while self._matches:
-            match = self._matches.popleft()
-            retrieval.matches.propose(read_stamp(match.query_stamp), read_stamp(match.reference_stamp), match.score)
-        candidates = retrieval.matches.take()
-        for end in (end for each in candidates for end in (each.query, each.reference) if not end.image.data):
-            self.report("match", f"a match names a stamp that no usable image had: {end.ref.stamp}")
-        self._publish(candidates)
+            retrieval.matches.add(*self._matches.popleft())
+        for match in retrieval.matches.take(self._frames[0][1] if self._frames else time.monotonic()):
+            self._service.note_sent(match.id)
+            candidate = retrieval.matches.candidate(match)
+            for end in (end for end in (candidate.query, candidate.reference) if not end.image.data):
+                self.report(
+                    "match", f"a match names a stamp with no usable image within match_tolerance: {end.ref.stamp}"
+                )
+            self._publish(candidate)
 
-    def _publish(self, candidates: list[Candidate]) -> None:
-        for candidate in candidates:
-            self._candidates.publish(candidate_message(candidate))
-            self.counts["candidates"] += 1
+    def _publish(self, candidate: Candidate) -> None:
+        self._candidates.publish(candidate_message(candidate))
+        self.counts["candidates"] += 1
 
 
 def main() -> int:

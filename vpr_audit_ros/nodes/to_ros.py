@@ -1,6 +1,7 @@
 """Values as ROS messages, and back for those that only the nodes read. See also sources/from_ros.py."""
 
 import array
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from std_msgs.msg import Header
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.images import Picture, RawImage
-from vpr_audit_ros.poses import pose_to_numbers
-from vpr_audit_ros.sources.from_ros import read_evidence, read_pose, read_stamp
+from vpr_audit_ros.poses import numbers_of, pose_to_numbers
+from vpr_audit_ros.sources.from_ros import read_evidence, read_relative_pose, read_stamp
 from vpr_audit_ros.types import (
     SECOND,
     Camera,
@@ -27,9 +28,11 @@ from vpr_audit_ros.types import (
     GateState,
     Keyframe,
     KeyframeRef,
+    Match,
     OdometrySample,
     Outcome,
     RelativePose,
+    Sighting,
     Verdict,
 )
 
@@ -45,7 +48,11 @@ def header(stamp: int, frame_id: str = "") -> Header:
 def pose_message(pose: np.ndarray) -> Pose:
     if not np.isfinite(pose).all():  # how odometry says that it is lost
         return Pose(orientation=Quaternion(w=0.0))
-    x, y, z, qx, qy, qz, qw = pose_to_numbers(pose)
+    return _pose_of_numbers(pose_to_numbers(pose))
+
+
+def _pose_of_numbers(numbers: Sequence[float]) -> Pose:
+    x, y, z, qx, qy, qz, qw = numbers
     return Pose(position=Point(x=x, y=y, z=z), orientation=Quaternion(x=qx, y=qy, z=qz, w=qw))
 
 
@@ -119,7 +126,24 @@ def candidate_message(candidate: Candidate) -> msg.Candidate:
         rank=candidate.rank,
         on_route=candidate.on_route,
         evidence=_evidence_messages(candidate.evidence),
+        query_in_reference=_relative_pose_messages(candidate.pose),
     )
+
+
+def match_message(match: Match) -> msg.Match:
+    return msg.Match(
+        query_stamp=time_message(match.query_stamp),
+        reference_stamp=time_message(match.reference_stamp),
+        score=float(match.score),
+        id=match.id,
+        query_in_reference=_relative_pose_messages(match.pose),
+    )
+
+
+def _relative_pose_messages(pose: RelativePose | None) -> list[PoseWithCovariance]:
+    if pose is None:
+        return []
+    return [PoseWithCovariance(pose=_pose_of_numbers(numbers_of(pose)), covariance=pose.covariance.ravel().tolist())]
 
 
 def _evidence_messages(evidence: Evidence | None) -> list[msg.Evidence]:
@@ -146,11 +170,7 @@ def verdict_message(verdict: Verdict) -> msg.Verdict:
 
 
 def closure_message(closure: Closure) -> msg.LoopClosure:
-    message = msg.LoopClosure(**_common_fields(closure))
-    if closure.pose is not None:
-        pose, covariance = pose_message(closure.pose.reference_T_query), closure.pose.covariance.ravel().tolist()
-        message.query_in_reference = [PoseWithCovariance(pose=pose, covariance=covariance)]
-    return message
+    return msg.LoopClosure(**_common_fields(closure), query_in_reference=_relative_pose_messages(closure.pose))
 
 
 def event_message(event: GateEvent) -> msg.GateEvent:
@@ -177,5 +197,11 @@ def read_verdict(message: msg.Verdict) -> Verdict:
 
 
 def read_closure(message: msg.LoopClosure) -> Closure:
-    poses = (RelativePose(read_pose(p.pose), np.reshape(p.covariance, (6, 6))) for p in message.query_in_reference)
-    return Closure(message.candidate_id, *_read_ends(message), message.confidence, next(poses, None))
+    return Closure(message.candidate_id, *_read_ends(message), message.confidence, read_relative_pose(message))
+
+
+def read_sighting(report: msg.FrameReport) -> Sighting:
+    keyframe = KeyframeRef(report.run, report.keyframe_id, read_stamp(report.stamp))
+    if not report.place_run:
+        return Sighting(keyframe)
+    return Sighting(keyframe, KeyframeRef(report.place_run, report.place_id, 0), report.place_log_odds)

@@ -1,6 +1,7 @@
 """Choosing which frames become keyframes."""
 
 import itertools
+import math
 from collections.abc import Callable
 
 import cv2
@@ -11,6 +12,8 @@ from vpr_audit_ros.mission import Mission
 from vpr_audit_ros.types import SECOND, TIME_JUMP, Frame, Keyframe, KeyframeRef
 
 _CELL = 10
+_GLANCE = 0.045 * SECOND
+"""No robot's view changes much in less, so every other frame of a 30 Hz camera is not even decoded."""
 
 
 def make_keyframe(frame: Frame, ref: KeyframeRef) -> Keyframe:
@@ -21,52 +24,63 @@ def make_keyframe(frame: Frame, ref: KeyframeRef) -> Keyframe:
 
 
 class KeyframeSelector:
-    def __init__(self, interval: float, keep_still: bool = False, name_run: Callable[[], str] | None = None) -> None:
+    def __init__(self, interval: float, every_view: bool = False, name_run: Callable[[], str] | None = None) -> None:
+        """With `every_view`, a frame that is unlike the last keyframe need not wait for the interval."""
         self._interval = 0.9 * interval * SECOND  # a camera at exactly that rate jitters round it
-        self._keep_still = keep_still
+        self._least_interval = min(_GLANCE, self._interval) if every_view else self._interval
         self._name_run = name_run or Mission().name_run
         self.run = self._name_run()
         self.repeats = 0
         """Frames in a row whose stamp did not advance."""
         self._ids = itertools.count()
-        self._latest_stamp: int | None = None
-        self._looked_at: int | None = None
+        self.latest_stamp: int | None = None
+        self._looked_at = self._glanced_at = -math.inf
+        self.last: KeyframeRef | None = None
         self._last_cells: np.ndarray | None = None
 
     def resume(self, last: KeyframeRef) -> None:
         """Carry on a run that another process began, so that its latest keyframes still count as recent."""
-        self.run, self._ids = last.run, itertools.count(last.id + 1)
-        self._latest_stamp = self._looked_at = last.stamp
+        self.run, self._ids, self.last = last.run, itertools.count(last.id + 1), last
+        self.latest_stamp = self._looked_at = self._glanced_at = last.stamp
 
     def select(self, frame: Frame) -> Keyframe | None:
         """None for a frame that adds nothing. Raises ImageError for one that cannot be used."""
-        if self._latest_stamp is not None and frame.stamp < self._latest_stamp - TIME_JUMP:
+        if self.latest_stamp is not None and frame.stamp < self.latest_stamp - TIME_JUMP:
             self.run, self._ids = self._name_run(), itertools.count()
-            self._latest_stamp = self._looked_at = self._last_cells = None
-        if self._latest_stamp is not None and frame.stamp <= self._latest_stamp:
+            self.latest_stamp = self._last_cells = None
+            self._looked_at = self._glanced_at = -math.inf
+        if self.latest_stamp is not None and frame.stamp <= self.latest_stamp:
             self.repeats += 1
             return None
-        self._latest_stamp, self.repeats = frame.stamp, 0
-        if self._looked_at is not None and frame.stamp - self._looked_at < self._interval:
+        self.latest_stamp, self.repeats = frame.stamp, 0
+        if frame.stamp - self._glanced_at < self._least_interval:
             return None
         cells = _cells(decode_usable(frame.image))
+        self._glanced_at, is_early = frame.stamp, frame.stamp - self._looked_at < self._interval
+        if is_early and self._last_cells is not None and _is_alike(self._last_cells, cells):
+            return None
         self._looked_at = frame.stamp
-        if not self._keep_still and self._last_cells is not None and _stands_still(self._last_cells, cells):
+        if self._last_cells is not None and _stands_still(self._last_cells, cells):
             return None
         keyframe = make_keyframe(frame, KeyframeRef(self.run, next(self._ids), frame.stamp))
-        self._last_cells = cells
+        self.last, self._last_cells = keyframe.ref, cells
         return keyframe
 
 
 def _cells(rgb: np.ndarray) -> np.ndarray:
     grey = cv2.resize(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), (16 * _CELL, 12 * _CELL), interpolation=cv2.INTER_AREA)
-    cells = grey.reshape(12, _CELL, 16, _CELL).swapaxes(1, 2).reshape(-1, _CELL**2).astype(np.float32)
-    return cells - cells.mean(1, keepdims=True)
+    return grey.reshape(12, _CELL, 16, _CELL).swapaxes(1, 2).reshape(-1, _CELL**2).astype(np.float32)
+
+
+def _is_alike(before: np.ndarray, now: np.ndarray) -> bool:
+    """Whether light and dark lie roughly where they did."""
+    layouts = before.mean(1), now.mean(1)
+    return bool(np.cov(*layouts, bias=True)[0, 1] > 0.7 * layouts[0].std() * layouts[1].std())
 
 
 def _stands_still(before: np.ndarray, now: np.ndarray) -> bool:
     """Whether most textured cells are unchanged. Noise, exposure and a passer-by leave that true."""
     contrast = np.sqrt(before.var(1) * now.var(1))
     textured = contrast > min(4, contrast.max() / 2)
-    correlation = (before * now).mean(1)[textured] / contrast[textured]
+    correlation = ((before - before.mean(1, keepdims=True)) * now).mean(1)[textured] / contrast[textured]
     return bool(textured.any() and (correlation > 0.95).mean() > 0.6)

@@ -1,8 +1,9 @@
-"""The built-in place recognizer."""
+"""The built-in place recognizer, which also weighs the pairs of any other."""
 
 import itertools
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from vpr_audit_ros.retrieval.describers import Describer
 from vpr_audit_ros.retrieval.evidence import Standing, stand_out
 from vpr_audit_ros.retrieval.index import DescriptorIndex
 from vpr_audit_ros.retrieval.masks import read_mask
+from vpr_audit_ros.retrieval.proposed_pairs import route_log_odds
 from vpr_audit_ros.retrieval.route import Route
-from vpr_audit_ros.retrieval.shortlist import LENGTH, Shortlist
+from vpr_audit_ros.retrieval.shortlist import LENGTH, NEIGHBOURS, Findings, Shortlist
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.retrieval.stream import Stream, View
 from vpr_audit_ros.settings import Settings
@@ -43,10 +45,12 @@ class Retriever:
         self._stream: Stream | None = None
         self._route = Route()
         self.index, self._contrasts = DescriptorIndex(), DescriptorIndex()
+        self._findings = Findings(self._mask)
+        """Of the latest query."""
+        self._upgrade_map()
         for block in self.store.descriptors():
             self.index.add(block)
         if settings.rerank:
-            self._upgrade_map()
             for block in self.store.contrasts():
                 self._contrasts.add(block)
 
@@ -59,6 +63,8 @@ class Retriever:
         view = self._see(keyframe.ref, features)
         candidates, place = self._propose(keyframe, features, view, nearest)
         self._store(keyframe, features, view, place)
+        if self._settings.recognizer == "matches" and features.patches is not None:
+            self.store.put_findings(len(self.store) - 1, self._findings)
         return candidates
 
     def add(self, keyframe: Keyframe, features: Features) -> None:
@@ -67,6 +73,23 @@ class Retriever:
     def propose(self, query: Keyframe, features: Features, nearest: np.ndarray) -> list[Candidate]:
         """Propose places for a query that stays out of the map."""
         return self._propose(query, features, self._see(query.ref, features), nearest)[0]
+
+    def measure(self, query_row: int, reference_row: int) -> Evidence | None:
+        """For another recognizer's pair of stored keyframes, by what was found when the later one came."""
+        if not self._settings.rerank:
+            return None
+        earlier, later = sorted((query_row, reference_row))
+        ends = {row: self.store.keyframe(row) for row in (earlier, later)}
+        findings = self.store.findings(later) or Findings(self._mask)
+        found = self._weigh(ends[later], self.store.patches(later), findings, earlier, later)
+        return replace(found, images_digest=pair_digest(ends[query_row].image, ends[reference_row].image))
+
+    def measure_latest(self, query: Keyframe, features: Features, reference_row: int) -> Evidence | None:
+        """The same for the query that was last given to propose()."""
+        if features.patches is None:
+            return None
+        found = self._weigh(query, features.patches, self._findings, reference_row, len(self.store))
+        return replace(found, images_digest=pair_digest(query.image, self.store.keyframe(reference_row).image))
 
     def nearest(self, descriptors: Sequence[np.ndarray]) -> np.ndarray:
         """Enough rows for a full short list, whichever of them are recent."""
@@ -97,17 +120,16 @@ class Retriever:
         if not (view.ordered and self._settings.follow_route):
             self._route.forget()
         shortlist = self._shortlist(query.ref, view, nearest)
+        self._findings = Findings(view.ignored)
         if not shortlist.eligible.any():
             return [], None
-        descriptors = np.stack([self.store.descriptor(row) for row in shortlist.rows]).astype(np.float32)
-        similarity = descriptors @ features.descriptor.astype(np.float32)
+        similarity = self._descriptors(shortlist.rows) @ features.descriptor.astype(np.float32)
         if features.patches is None:
             standing = _by_descriptor(similarity)
         else:
-            coherent = self._match(query.image.digest, features.patches, shortlist.rows) & ~view.ignored
-            rivals, counts = shortlist.rivals(descriptors), coherent.sum(1)
-            standing = stand_out(coherent, distinctness(features.patches), rivals)
+            standing, counts, rivals = self._compare(query.image.digest, features.patches, shortlist, view.ignored)
         odds = self._route.update(shortlist.rows, shortlist.eligible, standing, view.progress)
+        self._findings = Findings(view.ignored, view.position, shortlist.rows, odds, self._route.lengths)
 
         candidates, place = [], None
         best = itertools.islice(
@@ -116,21 +138,38 @@ class Retriever:
         for rank, (entry, log_odds, elsewhere) in enumerate(best, 1):
             reference, evidence = self.store.keyframe(shortlist.rows[entry]), None
             if features.patches is not None:
-                others = counts[rivals[entry]]
-                evidence = Evidence(
-                    pair_digest(query.image, reference.image),
-                    log_odds,
-                    coherent=int(counts[entry]),
-                    rivals=len(others),
-                    keyframes=int(self._route.lengths[entry]),
-                    chance=float(others.sum() / max(len(others), 1)),
-                    elsewhere=elsewhere,
-                )
+                digest, length = pair_digest(query.image, reference.image), self._route.lengths[entry]
+                evidence = _evidence(digest, log_odds, elsewhere, counts[entry], counts[rivals[entry]], length)
                 if rank == 1 and log_odds >= _REVISIT:
                     place = int(shortlist.places[entry])
             name = f"{query.ref.run}/{query.ref.id}/{rank}"
             candidates.append(Candidate(name, query, reference, float(similarity[entry]), rank, view.ordered, evidence))
         return candidates, place
+
+    def _weigh(self, query: Keyframe, patches: np.ndarray, findings: Findings, row: int, end: int) -> Evidence:
+        """The row and its neighbours before `end` join the query's short list."""
+        beside = range(max(row - NEIGHBOURS, 0), min(row + NEIGHBOURS + 1, end))
+        rows = np.array(list(dict.fromkeys([*findings.rows.tolist(), row, *beside])), int)
+        entry, padding = rows.tolist().index(row), (0, len(rows) - len(findings.rows))
+        shortlist = self._list(query.ref, rows, findings.position)
+        standing, counts, rivals = self._compare(query.image.digest, patches, shortlist, findings.ignored)
+        if not (len(findings.rows) and shortlist.eligible[entry]):  # the route has no odds for a recent keyframe
+            return Evidence("", float(standing.lone[entry]), int(counts[entry]))
+        log_odds, elsewhere = route_log_odds(shortlist, entry, np.pad(findings.odds, padding), counts)
+        log_odds = min(log_odds, float(self._route.ceilings(standing)[entry]))
+        length = np.pad(findings.lengths, padding, constant_values=1)[entry]
+        return _evidence("", log_odds, elsewhere, counts[entry], counts[rivals[entry]], length)
+
+    def _compare(
+        self, digest: str, patches: np.ndarray, shortlist: Shortlist, ignored: np.ndarray
+    ) -> tuple[Standing, np.ndarray, np.ndarray]:
+        """Also each entry's count of matched patches, and its rivals."""
+        coherent = self._match(digest, patches, shortlist.rows) & ~ignored
+        rivals = shortlist.rivals(self._descriptors(shortlist.rows))
+        return stand_out(coherent, distinctness(patches), rivals), coherent.sum(1), rivals
+
+    def _descriptors(self, rows: np.ndarray) -> np.ndarray:
+        return np.stack([self.store.descriptor(row) for row in rows]).astype(np.float32)
 
     def _shortlist(self, query: KeyframeRef, view: View, nearest: np.ndarray) -> Shortlist:
         rows = nearest
@@ -144,10 +183,12 @@ class Retriever:
         rows = np.array(list(dict.fromkeys([*expected, *rows.tolist()])), int)
         return self._list(query, rows).narrowed(view.position)
 
-    def _list(self, query: KeyframeRef, rows: np.ndarray) -> Shortlist:
+    def _list(self, query: KeyframeRef, rows: np.ndarray, position: float | None = None) -> Shortlist:
         """A robot that creeps still sees what it saw many keyframes ago, so those count as recent too."""
         count = self._settings.recent_keyframes
-        first_recent = query.id - count, (self._stream.position if self._stream else np.inf) - count / _KEYFRAMES_A_VIEW
+        if position is None:
+            position = self._stream.position if self._stream else np.inf
+        first_recent = query.id - count, position - count / _KEYFRAMES_A_VIEW
         places, positions, recent = self.store.survey(rows, query.run, *first_recent)
         return Shortlist(rows, places, positions, ~recent)
 
@@ -156,8 +197,8 @@ class Retriever:
         return self._cache(key, lambda: match_patches(patches, [self.store.patches(row) for row in rows]))
 
     def _upgrade_map(self) -> None:
-        """A map of format 1 holds other patch features. Each keyframe is done by itself, so this can be interrupted."""
-        rows = self.store.rows_to_upgrade()
+        """A map of format 1 holds other features, or none. Each keyframe is done by itself, so this can be interrupted."""
+        rows = self.store.rows_to_upgrade(self._settings.rerank)
         for row in rows:
             if (row - rows.start) % 500 == 0:
                 log.warning("upgrading the map, once: %d keyframes are left to describe", rows.stop - row)
@@ -169,6 +210,11 @@ class Retriever:
                     f"keyframe {row} of the map in {self._settings.map_path} is damaged: {error}"
                 ) from None
             self.store.upgrade(row, features, self._see(keyframe.ref, features))
+
+
+def _evidence(digest: str, log_odds: float, elsewhere: float, count: int, rivals: np.ndarray, length: int) -> Evidence:
+    chance = float(rivals.sum() / max(len(rivals), 1))
+    return Evidence(digest, log_odds, int(count), len(rivals), int(length), chance, elsewhere)
 
 
 def _by_descriptor(similarity: np.ndarray) -> Standing:

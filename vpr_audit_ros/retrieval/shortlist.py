@@ -2,17 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 LENGTH = 36
-_NEIGHBOURS, _NEAR_VIEWS = 3, 1.5
+NEIGHBOURS, _NEAR_VIEWS = 3, 1.5
 """Keyframes are one stretch of the route if either so few rows or so few new views lie between them."""
 _RIVALS = 14
 _RECENT_RIVALS = 6
 _OF_ONE_VIEW, _OF_ONE_PLACE = 6, 12
 """Where the robot crept or came many times, one place would fill the list and leave no rivals."""
 _WIDEST_PLACE = 16
+
+
+class Findings(NamedTuple):
+    """What the map and the route made of one query, kept to weigh a pair that is proposed later."""
+
+    ignored: np.ndarray
+    position: float = 0.0
+    rows: np.ndarray = np.empty(0, int)
+    odds: np.ndarray = np.empty(0)
+    lengths: np.ndarray = np.empty(0, int)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,18 +45,18 @@ class Shortlist:
             if len(kept) < LENGTH and crowding[0, entry] < _OF_ONE_VIEW and crowding[1, entry] < _OF_ONE_PLACE:
                 kept.append(entry)
                 crowding[0] += np.abs(self.positions - self.positions[entry]) <= 1
-                crowding[1] += np.abs(self.places - self.places[entry]) <= _NEIGHBOURS
+                crowding[1] += np.abs(self.places - self.places[entry]) <= NEIGHBOURS
         recent = np.flatnonzero(~self.eligible & (position - self.positions > 2))
         chosen = np.array([*kept, *recent[: max(_RECENT_RIVALS, LENGTH - len(kept))]], int)
         return Shortlist(self.rows[chosen], self.places[chosen], self.positions[chosen], self.eligible[chosen])
 
     def same_stretch(self) -> np.ndarray:
-        return (_gaps(self.rows) <= _NEIGHBOURS) | (_gaps(self.positions) <= _NEAR_VIEWS)
+        return (_gaps(self.rows) <= NEIGHBOURS) | (_gaps(self.positions) <= _NEAR_VIEWS)
 
     def same_place(self) -> np.ndarray:
         """Which keyframes are on one stretch, or are known revisits of each other's."""
-        revisit = np.abs(self.rows[:, None] - self.places) <= _NEIGHBOURS
-        return self.same_stretch() | revisit | revisit.T | (_gaps(self.places) <= _NEIGHBOURS)
+        revisit = np.abs(self.rows[:, None] - self.places) <= NEIGHBOURS
+        return self.same_stretch() | revisit | revisit.T | (_gaps(self.places) <= NEIGHBOURS)
 
     def rivals(self, descriptors: np.ndarray) -> np.ndarray:
         """For each keyframe, the other places that are most like it in time and in looks, and so share its weather."""

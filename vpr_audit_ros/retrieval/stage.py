@@ -1,16 +1,16 @@
 """The retrieval stage, as the node and the Python API both run it: frames in, candidates out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vpr_audit_ros.cache import Cache
+from vpr_audit_ros.images import keyframe_picture
 from vpr_audit_ros.mission import Mission
-from vpr_audit_ros.retrieval.external import StampedClaims
+from vpr_audit_ros.retrieval.external import Matches
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
 from vpr_audit_ros.retrieval.retriever import Ranking, Retriever
-from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import Candidate, Frame, KeyframeRef
+from vpr_audit_ros.types import Candidate, Frame, Keyframe, KeyframeRef, Sighting
 
 
 @dataclass(frozen=True)
@@ -20,31 +20,50 @@ class Retrieved:
     candidates: list[Candidate] = field(default_factory=list)
     ranking: Callable[[int], Ranking] = lambda _: []
     """Gives so many of the nearest keyframes by descriptor alone."""
+    sighting: Sighting | None = None
+    """In place of candidates, when another recognizer proposes those."""
+
+
+def sighting_of(keyframe: KeyframeRef, candidates: list[Candidate]) -> Sighting:
+    if not candidates or candidates[0].evidence is None:
+        return Sighting(keyframe)
+    return Sighting(keyframe, candidates[0].reference.ref, candidates[0].evidence.log_odds)
 
 
 class Retrieval:
+    """It follows the route with any recognizer, so that every pair gets the same evidence."""
+
     def __init__(self, settings: Settings, mission: Mission, cache: Cache | None = None) -> None:
-        builtin = settings.recognizer == "builtin"
-        self.retriever = Retriever(settings, cache) if builtin else None
-        self._store = self.retriever.store if self.retriever else KeyframeStore(settings.map_path)
-        # A match may name any image, so then all are kept.
-        self.selector = KeyframeSelector(settings.keyframe_interval if builtin else 0, not builtin, mission.name_run)
+        self._outside = settings.recognizer == "matches"
+        self.retriever = Retriever(settings, cache)
+        self._store = self.retriever.store
+        # A match may name any frame, so each needs a keyframe that shows what it does.
+        self.selector = KeyframeSelector(settings.keyframe_interval, self._outside, mission.name_run)
         if (latest := self._store.latest()) and mission.owns(latest.run):
             self.selector.resume(latest)
-        self.matches = StampedClaims(self._store, self.selector)
+        self.matches = Matches(settings, self._store, self.selector, self.retriever.measure)
 
     def process(self, frame: Frame) -> Retrieved:
         """Raises ImageError for a frame that cannot be used."""
         keyframe, retriever = self.selector.select(frame), self.retriever
         if keyframe is None:
+            # Not if the last keyframe could not be stored: the one before it shows another place.
+            if self._outside and not self.selector.repeats and self.selector.last == self._store.latest():
+                self._store.pass_frame(frame.stamp)
             return Retrieved()
-        if retriever is None:
-            self._store.add(keyframe)
-            return Retrieved(keyframe.ref)
         features = retriever.describer.describe(keyframe.image)
         nearest = retriever.nearest([features.descriptor])[0]
         candidates = retriever.process(keyframe, features, nearest)
+        if self._outside:
+            return Retrieved(keyframe.ref, sighting=sighting_of(keyframe.ref, candidates))
         return Retrieved(keyframe.ref, candidates, lambda count: retriever.ranking(keyframe, features, nearest, count))
+
+    def add_stored(self, keyframe: Keyframe) -> bool:
+        """Put a keyframe of another system's stored map into ours, with no proposals. False if it is there already."""
+        keyframe = replace(keyframe, image=keyframe_picture(keyframe.image))
+        if is_new := not self._store.has(keyframe):
+            self.retriever.add(keyframe, self.retriever.describer.describe(keyframe.image))
+        return is_new
 
     def close(self) -> None:
         self._store.close()

@@ -10,9 +10,10 @@ import numpy as np
 
 from vpr_audit_ros.database import open_database
 from vpr_audit_ros.images import Picture
+from vpr_audit_ros.retrieval.shortlist import Findings
 from vpr_audit_ros.types import PATCHES, Camera, Features, Keyframe, KeyframeRef
 
-if TYPE_CHECKING:  # the adapters keep a store, and need no torch for that
+if TYPE_CHECKING:  # a replay's log keeps a store, and needs no torch for that
     from vpr_audit_ros.retrieval.stream import View
 
 _SCHEMA = """
@@ -22,16 +23,16 @@ CREATE TABLE IF NOT EXISTS images (row INTEGER PRIMARY KEY, frame_id TEXT, geome
 CREATE TABLE IF NOT EXISTS patches (row INTEGER PRIMARY KEY, patches BLOB);
 CREATE TABLE IF NOT EXISTS views (row INTEGER PRIMARY KEY, position REAL, contrast BLOB);
 CREATE INDEX IF NOT EXISTS by_stamp ON keyframes (stamp);
-CREATE INDEX IF NOT EXISTS by_id ON keyframes (run, id);
+CREATE TABLE IF NOT EXISTS findings (row INTEGER PRIMARY KEY, findings TEXT);
+CREATE TABLE IF NOT EXISTS passed_frames (stamp INTEGER, row INTEGER, PRIMARY KEY (stamp, row)) WITHOUT ROWID;
 """
 
 
 class KeyframeStore:
     def __init__(self, map_path: str = "", describer: str = "none") -> None:
         file = Path(map_path, "keyframes.sqlite") if map_path else None
-        self._db = open_database(
-            file, _SCHEMA, {"format version": "2", "describer": describer}, upgrades={"format version": "1"}
-        )
+        older = {"format version": "1", "describer": "none"}  # that format described nothing for another recognizer
+        self._db = open_database(file, _SCHEMA, {"format version": "2", "describer": describer}, older)
         self._count = self._db.execute("SELECT count(*) FROM keyframes").fetchone()[0]
 
     def __len__(self) -> int:
@@ -49,11 +50,10 @@ class KeyframeStore:
             "camera": keyframe.camera and dataclasses.astuple(keyframe.camera),
             "base_T_camera": None if keyframe.base_T_camera is None else keyframe.base_T_camera.tolist(),
         }
-        descriptor = features and features.descriptor.astype("<f2").tobytes()
         with self._db:
             self._db.execute(
-                "INSERT INTO keyframes VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (row, ref.run, ref.id, ref.stamp, row if place is None else place, keyframe.image.digest, descriptor),
+                "INSERT INTO keyframes VALUES (?, ?, ?, ?, ?, ?, NULL)",
+                (row, ref.run, ref.id, ref.stamp, row if place is None else place, keyframe.image.digest),
             )
             self._db.execute(
                 "INSERT INTO images VALUES (?, ?, ?, ?, ?)",
@@ -70,15 +70,36 @@ class KeyframeStore:
         self._count += 1
         return row
 
-    def rows_to_upgrade(self) -> range:
-        """Those that still hold the patches of format 1, which had no views."""
-        return range(self._db.execute("SELECT coalesce(max(row) + 1, 0) FROM views").fetchone()[0], self._count)
+    def pass_frame(self, stamp: int) -> None:
+        """Note only the stamp of a frame that showed what the latest keyframe does."""
+        with self._db:
+            self._db.execute("REPLACE INTO passed_frames VALUES (?, ?)", (stamp, self._count - 1))
+
+    def put_findings(self, row: int, findings: Findings) -> None:
+        lists = [np.asarray(part).tolist() for part in findings._replace(ignored=np.packbits(findings.ignored))]
+        with self._db:
+            self._db.execute("REPLACE INTO findings VALUES (?, ?)", (row, json.dumps(lists, separators=(",", ":"))))
+
+    def findings(self, row: int) -> Findings | None:
+        found = self._one("findings", "findings", row)
+        if found is None:
+            return None
+        bits, position, rows, odds, lengths = json.loads(found[0])
+        ignored = np.unpackbits(np.array(bits, np.uint8)).astype(bool)
+        return Findings(ignored, position, np.array(rows, int), np.array(odds), np.array(lengths, int))
+
+    def rows_to_upgrade(self, with_patches: bool) -> range:
+        """Those that are still as format 1 left them: with no view, and perhaps with no descriptor."""
+        done = "views" if with_patches else "keyframes WHERE descriptor IS NOT NULL"
+        return range(self._db.execute(f"SELECT coalesce(max(row) + 1, 0) FROM {done}").fetchone()[0], self._count)
 
     def upgrade(self, row: int, features: Features, view: "View") -> None:
         with self._db:
             self._put_view(row, features, view)
 
     def _put_view(self, row: int, features: Features, view: "View") -> None:
+        descriptor = features.descriptor.astype("<f2").tobytes()
+        self._db.execute("UPDATE keyframes SET descriptor = coalesce(descriptor, ?) WHERE row = ?", (descriptor, row))
         if features.patches is not None:
             contrast = view.contrast.astype("<f2").tobytes()
             self._db.execute("INSERT INTO views VALUES (?, ?, ?)", (row, view.position, contrast))
@@ -135,18 +156,19 @@ class KeyframeStore:
         while block := cursor.fetchmany(4096):
             yield np.stack([np.frombuffer(blob, "<f2") for (blob,) in block])
 
-    def find_stamp(self, run: str, stamp: int, tolerance: int) -> int | None:
+    def has(self, keyframe: Keyframe) -> bool:
+        query = "SELECT 1 FROM keyframes WHERE stamp = ? AND digest = ?"
+        return bool(self._db.execute(query, (keyframe.ref.stamp, keyframe.image.digest)).fetchone())
+
+    def find_stamp(self, stamp: int, tolerance: int, run: str) -> int | None:
+        """The keyframe for the nearest frame: of this run if it has one, and else of an earlier run."""
         found = self._db.execute(
-            "SELECT row FROM keyframes INDEXED BY by_stamp WHERE stamp BETWEEN ? AND ? AND run = ? "
-            "ORDER BY abs(stamp - ?) LIMIT 1",
-            (stamp - tolerance, stamp + tolerance, run, stamp),
+            "SELECT row FROM (SELECT row, stamp AS taken FROM keyframes WHERE stamp BETWEEN :first AND :last "
+            "UNION ALL SELECT row, stamp FROM passed_frames WHERE stamp BETWEEN :first AND :last) "
+            "JOIN keyframes USING (row) ORDER BY run != :run, abs(taken - :stamp), row DESC LIMIT 1",
+            {"first": stamp - tolerance, "last": min(stamp + tolerance, 2**63 - 1), "stamp": stamp, "run": run},
         ).fetchone()
         return found and found[0]
-
-    def find_id(self, run: str, keyframe_id: int) -> int | None:
-        return self._db.execute(
-            "SELECT max(row) FROM keyframes WHERE run = ? AND id = ?", (run, keyframe_id)
-        ).fetchone()[0]
 
     def _one(self, columns: str, table: str, row: int) -> tuple:
         return self._db.execute(f"SELECT {columns} FROM {table} WHERE row = ?", (int(row),)).fetchone()

@@ -10,11 +10,12 @@ from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bags import Bag
 from vpr_audit_ros.sources.base import Inputs, Source
-from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_links, read_odometry, read_stamp
+from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_links, read_match, read_odometry, read_stamp
 from vpr_audit_ros.sources.mounting import find_mounting, why_unmounted
-from vpr_audit_ros.types import Camera, Frame, OdometrySample
+from vpr_audit_ros.types import Camera, Frame, Match, OdometrySample
 
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+MATCH_TYPE = "vpr_audit_ros/msg/Match"
 
 
 def topics_of(bag: Bag, types: Collection[str]) -> list[str]:
@@ -39,6 +40,12 @@ def first_message(bag: Bag, topic: str) -> Any:
 def odometry_in(bag: Bag, name: str) -> list[OdometrySample]:
     topic = find_topic(bag, name, ["nav_msgs/msg/Odometry"], "odometry")
     return [read_odometry(message) for _, _, message in bag.messages([topic]) if message is not None]
+
+
+def matches_in(bag: Bag, name: str = "") -> list[Match]:
+    topics = topics_of(bag, [MATCH_TYPE])
+    topic = find_topic(bag, name or (topics[0] if len(topics) == 1 else "matches"), [MATCH_TYPE], "matches")
+    return [read_match(message) for _, _, message in bag.messages([topic]) if message is not None]
 
 
 def stamp_of(message: Any, recorded: int) -> int:
@@ -84,7 +91,7 @@ class BagSource(Source):
         self.bag, self._topic = bag, _choose_camera(bag, inputs)
         super().__init__(Path(bag.path), bag.counts[self._topic], has_depth=bool(inputs.depth_topic), damage=bag.damage)
         self._depth_topic = inputs.depth_topic and find_topic(bag, inputs.depth_topic, IMAGE_TYPES, "depth images")
-        self._camera = None
+        self._camera, self.has_clock = None, True
         if inputs.odom_topic:
             self.odometry = odometry_in(bag, inputs.odom_topic)
         if self.has_depth:
@@ -94,6 +101,9 @@ class BagSource(Source):
     def names(self) -> list[str]:
         messages = self.bag.messages([self._topic])
         return [str(stamp_of(message, time)) for _, time, message in messages if message is not None]
+
+    def stamps_by_name(self) -> dict[str, int]:
+        return {name: int(name) for name in self.names()}
 
     def frames(self) -> Iterator[tuple[str, Frame]]:
         pairing, count = DepthPairing(self.has_depth), 0

@@ -1,14 +1,16 @@
 """A recording, whether a bag or a folder, as the frames and odometry that a robot would have seen."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from vpr_audit_ros.errors import AuditError, ImageError
-from vpr_audit_ros.types import TIME_JUMP, Frame, OdometrySample
+from vpr_audit_ros.types import STAMP_ROUNDING, TIME_JUMP, Frame, Match, OdometrySample
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +39,16 @@ class Source:
     damage: list[str] = field(default_factory=list)
     unusable: int = 0
     first_problem: str = ""
+    has_clock: bool = False
+    """Whether the stamps were recorded, and not made up from a frame rate."""
+    matches: list[Match] | None = None
+    """Another recognizer's, to be audited in place of our own."""
 
     def names(self) -> list[str]:
         """What the results call each frame: a file's path, or a stamp."""
+        raise NotImplementedError
+
+    def stamps_by_name(self) -> dict[str, int]:
         raise NotImplementedError
 
     def frames(self) -> Iterator[tuple[str, Frame]]:
@@ -69,3 +78,26 @@ class Source:
                 end += 1
             yield samples[sent:end], name, frame
             sent, last_stamp = end, frame.stamp
+
+
+class MatchSchedule:
+    """Recorded matches, each due when the replay has reached both of its stamps, and each under an id of its own."""
+
+    def __init__(self, matches: Iterable[Match] | None) -> None:
+        named: dict[str, Match] = {}
+        for number, match in enumerate(matches or (), 1):
+            name = match.id or str(number)
+            while name in named:
+                name += f"/{number}"
+            named[name] = replace(match, id=name)
+        self._left = deque(sorted(named.values(), key=_later_stamp))
+
+    def due(self, stamp: float = math.inf) -> list[Match]:
+        found = []
+        while self._left and _later_stamp(self._left[0]) <= stamp + STAMP_ROUNDING:
+            found.append(self._left.popleft())
+        return found
+
+
+def _later_stamp(match: Match) -> int:
+    return max(match.query_stamp, match.reference_stamp)

@@ -1,4 +1,4 @@
-"""Candidates as release 0.1.0 recorded them in bags."""
+"""Candidates and matches as release 0.1.0 recorded them in bags."""
 
 from typing import Any
 
@@ -6,7 +6,10 @@ from vpr_audit_ros.types import Evidence
 
 DEFINITIONS = {
     "Evidence": "string images_digest\nuint32 coherent\nuint32 unique\nuint32 rivals\n"
-    "float64 chance\nfloat64 distinct\nbool expected"
+    "float64 chance\nfloat64 distinct\nbool expected",
+    "Candidate": "string id\nKeyframe query\nKeyframe reference\nfloat64 score\nuint32 rank\nbool on_route\n"
+    "Evidence[<=1] evidence",
+    "Match": "builtin_interfaces/Time query_stamp\nbuiltin_interfaces/Time reference_stamp\nfloat64 score",
 }
 """The messages that have changed since. Each has grown, so an old one never reads as a new one."""
 

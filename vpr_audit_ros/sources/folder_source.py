@@ -43,6 +43,7 @@ class FolderSource(Source):
             self._require_one_each(len(poses), f"poses in {inputs.odometry}")
             if stamps and inputs.frame_rate:
                 raise AuditError(f"{inputs.odometry} has stamps of its own, so leave the frame rate out")
+            self.has_clock = bool(stamps)
             # Never zero, which the nodes would replace with their own clock's time.
             self.stamps = [stamp or 1 for stamp in stamps or self.stamps]
             self.odometry = [OdometrySample(stamp, pose) for stamp, pose in zip(self.stamps, poses, strict=True)]
@@ -64,6 +65,9 @@ class FolderSource(Source):
 
     def names(self) -> list[str]:
         return list(map(str, self.files))
+
+    def stamps_by_name(self) -> dict[str, int]:
+        return dict(zip(self.names(), self.stamps, strict=True))
 
     def frames(self) -> Iterator[tuple[str, Frame]]:
         for index, file in enumerate(self.files):

@@ -10,7 +10,7 @@ from PIL import Image
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.images import Picture, RawImage, decode
 from vpr_audit_ros.poses import pose_from_numbers
-from vpr_audit_ros.types import Camera
+from vpr_audit_ros.types import Camera, RelativePose
 
 ImageLike = np.ndarray | Image.Image | str | os.PathLike | bytes
 _COLOURS = {1: "mono", 3: "rgb", 4: "rgba"}
@@ -62,6 +62,17 @@ def as_pose(pose: Any) -> np.ndarray:
         if not np.isfinite(values).all() or (rigid and np.linalg.det(rotation) > 0):
             return values
     raise AuditError("a pose must be a rigid 4x4 matrix whose last row is 0 0 0 1, or x y z qx qy qz qw")
+
+
+def as_relative_pose(pose: Any, covariance: Any) -> RelativePose | None:
+    if pose is None:
+        if covariance is not None:
+            raise AuditError("covariance needs pose= beside it")
+        return None
+    matrix = np.zeros(36) if covariance is None else np.array(covariance, float)
+    if matrix.shape not in ((36,), (6, 6)):
+        raise AuditError(f"a covariance must be 6x6, with translation first; this is {_describe(matrix)}")
+    return RelativePose(as_pose(pose), matrix.reshape(6, 6))
 
 
 def as_stamp(stamp: Any) -> int:

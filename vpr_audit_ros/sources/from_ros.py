@@ -7,9 +7,19 @@ from typing import Any
 import numpy as np
 
 from vpr_audit_ros.images import Picture, RawImage
-from vpr_audit_ros.poses import StaticFrames, pose_from_numbers
+from vpr_audit_ros.poses import StaticFrames, pose_from_numbers, proposed_pose
 from vpr_audit_ros.sources.first_format import upgraded_evidence
-from vpr_audit_ros.types import SECOND, Camera, Candidate, Evidence, Keyframe, KeyframeRef, OdometrySample
+from vpr_audit_ros.types import (
+    SECOND,
+    Camera,
+    Candidate,
+    Evidence,
+    Keyframe,
+    KeyframeRef,
+    Match,
+    OdometrySample,
+    RelativePose,
+)
 
 
 def read_stamp(time: Any) -> int:
@@ -33,9 +43,19 @@ def read_camera(info: Any) -> Camera:
 
 def read_pose(message: Any) -> np.ndarray:
     """From a Pose or a Transform."""
+    return pose_from_numbers(_pose_numbers(message))
+
+
+def read_relative_pose(message: Any) -> RelativePose | None:
+    """From a Match, a Candidate or a LoopClosure. The first two had none in the first release's bags."""
+    poses = getattr(message, "query_in_reference", ())
+    return next((proposed_pose(_pose_numbers(each.pose), each.covariance) for each in poses), None)
+
+
+def _pose_numbers(message: Any) -> list[float]:
     is_pose = hasattr(message, "position")
     t, q = (message.position, message.orientation) if is_pose else (message.translation, message.rotation)
-    return pose_from_numbers([t.x, t.y, t.z, q.x, q.y, q.z, q.w])
+    return [t.x, t.y, t.z, q.x, q.y, q.z, q.w]
 
 
 def read_links(links: Iterable[Any], into: StaticFrames) -> None:
@@ -72,6 +92,10 @@ def read_evidence(message: Any) -> Evidence | None:
 
 def read_candidate(message: Any) -> Candidate:
     query, reference = read_keyframe(message.query), read_keyframe(message.reference)
-    return Candidate(
-        message.id, query, reference, message.score, message.rank, bool(message.on_route), read_evidence(message)
-    )
+    details = message.score, message.rank, bool(message.on_route), read_evidence(message), read_relative_pose(message)
+    return Candidate(message.id, query, reference, *details)
+
+
+def read_match(message: Any) -> Match:
+    stamps = read_stamp(message.query_stamp), read_stamp(message.reference_stamp)
+    return Match(*stamps, message.score, getattr(message, "id", ""), read_relative_pose(message))

@@ -1,4 +1,4 @@
-"""A small back end: odometry and loop closures in, the corrected path out."""
+"""A small back end: odometry and loop closures in, the corrected path and `map -> odom` out."""
 
 import time
 
@@ -11,6 +11,7 @@ from vpr_audit_ros import msg
 from vpr_audit_ros.gate.odometry import Fix, OdometryLog
 from vpr_audit_ros.gate.pose_graph import PoseGraph
 from vpr_audit_ros.gate.uncertain import UncertainPose
+from vpr_audit_ros.nodes.backends.map_frame import MapFrame
 from vpr_audit_ros.nodes.base import AuditNode, spin
 from vpr_audit_ros.nodes.inputs import Input
 from vpr_audit_ros.nodes.qos import CLOSURES, LATCHED, RELIABLE
@@ -35,6 +36,7 @@ class GtsamNode(AuditNode):
         self._changed = False
         for fix in self._odometry.history():  # after a restart; the closures come again by themselves
             self._extend_path(fix)
+        self._map_frame = MapFrame(self) if self.settings.publish_tf else None
         self._path = self.create_publisher(Path, "path", LATCHED)
         self._markers = self.create_publisher(Marker, "closure_markers", LATCHED)
         self._input = Input(self, "odom", (Odometry,), self._hear_odometry, 2000)
@@ -52,9 +54,12 @@ class GtsamNode(AuditNode):
 
     def _hear_odometry(self, message: Odometry) -> None:
         self._frame_id = self._frame_id or message.header.frame_id
-        self._odometry.add(read_odometry(message))
-        if self._odometry.latest is not None:
-            self._extend_path(self._odometry.latest)
+        sample, before = read_odometry(message), self._odometry.latest
+        self._odometry.add(sample)
+        if (fix := self._odometry.latest) and fix is not before:
+            self._extend_path(fix)
+            if self._map_frame:
+                self._map_frame.follow(sample, fix)
 
     def _extend_path(self, fix: Fix) -> None:
         step = between(self._graph.nodes[-1].pose, fix.pose) if self._graph.nodes else None
@@ -75,9 +80,7 @@ class GtsamNode(AuditNode):
             query = self._odometry.locate(closure.query) or self._odometry.locate_query(closure.query)
             reference = self._odometry.locate(closure.reference)
             if query and reference:
-                self._graph.add_closure(
-                    reference, query, UncertainPose.of_closure(closure.pose, self.settings.place_sigma)
-                )
+                self._graph.add_closure(reference, query, UncertainPose.of_closure(closure.pose, self.settings))
                 self._loops.append((reference, query))
                 self.counts["closures"] += 1
                 self._changed = True
@@ -91,10 +94,12 @@ class GtsamNode(AuditNode):
         if self._changed and self._frame_id is not None:
             self._changed = False
             self._graph.settle()
-            self._publish(self._frame_id)
+            self._publish(self.settings.map_frame if self._map_frame else self._frame_id)
 
     def _publish(self, frame_id: str) -> None:
-        nodes = zip(self._graph.nodes, self._graph.current(), strict=True)
+        nodes = list(zip(self._graph.nodes, self._graph.current(), strict=True))
+        if self._map_frame:
+            self._map_frame.correct(*max(nodes, key=lambda node: (node[0].track, node[0].stamp)))
         poses = [PoseStamped(header=header(fix.stamp, frame_id), pose=pose_message(pose)) for fix, pose in nodes]
         self._path.publish(Path(header=poses[-1].header, poses=poses))
         marker = Marker(header=poses[-1].header, ns="closures", type=Marker.LINE_LIST, color=ColorRGBA(g=0.8, a=1.0))

@@ -6,13 +6,13 @@ from typing import Any
 from cachetools import FIFOCache
 
 from vpr_audit_ros import msg
-from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.images import RawImage
-from vpr_audit_ros.nodes.backends.keyframe_pairs import KeyframePairs
+from vpr_audit_ros.errors import AuditError, ImageError
+from vpr_audit_ros.images import RawImage, keyframe_picture
+from vpr_audit_ros.nodes.backends.keyframe_feed import KeyframeFeed
 from vpr_audit_ros.nodes.base import AuditNode, spin
 from vpr_audit_ros.nodes.qos import CLOSURES, RELIABLE
 from vpr_audit_ros.sources.from_ros import read_image
-from vpr_audit_ros.types import Frame
+from vpr_audit_ros.types import SECOND, Frame
 
 
 class SwarmSlamNode(AuditNode):
@@ -28,7 +28,8 @@ class SwarmSlamNode(AuditNode):
             raise AuditError(
                 "Swarm-SLAM's keyframes have no depth and no reliable stamps; leave depth_topic and odom_topic out"
             )
-        self._pairs = KeyframePairs(self)
+        self._feed = KeyframeFeed(self)
+        self._last_stamp = max(self._feed.stamps.values(), default=0)
         self._claims: FIFOCache[str, Any] = FIFOCache(10_000)
         self._audited = self.create_publisher(IntraRobotLoopClosure, "cslam/intra_robot_loop_closure", RELIABLE)
         self.create_subscription(KeyframeRGB, "cslam/keyframe_data", self._hear_keyframe, RELIABLE)
@@ -46,12 +47,20 @@ class SwarmSlamNode(AuditNode):
         if isinstance(image, RawImage) and image.encoding == "rgb8" and image.width:
             # Its front end labels OpenCV's grey and BGR images alike as rgb8.
             image = dataclasses.replace(image, encoding="mono8" if image.step // image.width == 1 else "bgr8")
-        self._pairs.add_keyframe(message.id, Frame(self.get_clock().now().nanoseconds, image))
+        if message.id in self._feed.stamps:  # Swarm-SLAM has started again
+            self._feed.stamps.clear()
+        # Its own stamps are unreliable. Ours lie so far apart that no keyframe is taken for the next.
+        spacing = round((self.settings.keyframe_interval + 2 * self.settings.match_tolerance) * SECOND)
+        self._last_stamp = max(self.get_clock().now().nanoseconds, self._last_stamp + spacing)
+        try:
+            self._feed.add(message.id, Frame(self._last_stamp, keyframe_picture(image)))
+        except ImageError as error:
+            self.report("keyframe", f"keyframe {message.id} cannot be used: {error}")
 
     def _hear_claim(self, message: Any) -> None:
         if message.success:
             earlier, later = sorted((message.keyframe0_id, message.keyframe1_id))
-            self._claims[self._pairs.propose(later, earlier)] = message
+            self._claims[self._feed.propose(later, earlier)] = message
 
     def _hear_closure(self, closure: msg.LoopClosure) -> None:
         if (claim := self._claims.pop(closure.candidate_id, None)) is not None:

@@ -22,9 +22,9 @@ from vpr_audit_ros.nodes import to_ros
 from vpr_audit_ros.nodes.base import AuditNode
 from vpr_audit_ros.nodes.qos import EVENTS, LATCHED, RELIABLE
 from vpr_audit_ros.nodes.roles import listeners
-from vpr_audit_ros.sources.base import Source
+from vpr_audit_ros.sources.base import MatchSchedule, Source
 from vpr_audit_ros.sources.from_ros import read_stamp
-from vpr_audit_ros.types import SECOND, TIME_JUMP, Frame, GateState, OdometrySample
+from vpr_audit_ros.types import SECOND, TIME_JUMP, Frame, GateState, Match, OdometrySample
 
 _FRAME_PATIENCE = 120.0
 _ODOMETRY_BURST = 200
@@ -50,6 +50,7 @@ class Player:
         self._old_subscriptions: set[bytes] = set()
         self._clock = node.create_publisher(Clock, "/clock", 10)
         self._flush: Any = None
+        self._matches = MatchSchedule(source.matches)
         node.create_subscription(msg.FrameReport, "frames", self._reports.append, RELIABLE)
         node.create_subscription(
             msg.Verdict, "verdicts", lambda verdict: self._judged.add(verdict.candidate_id), RELIABLE
@@ -69,9 +70,11 @@ class Player:
             self._deliver(odometry, name, frame)
             proposed: set[str] = set()
             yield from self._take_reports(proposed)
-            self.wait(partial(self._is_through, proposed), self._node.settings.deadline + _FRAME_PATIENCE)
-            self._judged -= proposed
-            self._gated -= proposed
+            self._see_through(proposed)
+            for match in self._matches.due(frame.stamp):
+                self._see_through(self._propose([match]))
+        for match in self._matches.due():
+            self._see_through(self._propose([match]))
         self._end_holds()
 
     def play_in_real_time(self, with_retrieval: bool) -> Iterator[tuple[str, msg.FrameReport]]:
@@ -87,6 +90,8 @@ class Player:
             self.wait(lambda: False, due - time.monotonic())
             yield from self._take_reports(proposed)
             self._publish(odometry, name, frame)
+            proposed |= self._propose(self._matches.due(frame.stamp))
+        proposed |= self._propose(self._matches.due())
         if with_retrieval and last is not None:
             patience = self._node.settings.deadline + 2 * GRACE
             self.wait(partial(self._has_report, frame.stamp), patience)
@@ -110,6 +115,18 @@ class Player:
                 if report.problem:
                     self._source.skip(sent[0], report.problem)
                 yield sent[0], report
+
+    def _propose(self, matches: list[Match]) -> set[str]:
+        if "matches" not in self._publishers:  # no frame could be read
+            return set()
+        for match in matches:
+            self._publishers["matches"].publish(to_ros.match_message(match))
+        return {match.id for match in matches}
+
+    def _see_through(self, candidates: set[str]) -> None:
+        self.wait(partial(self._is_through, candidates), self._node.settings.deadline + _FRAME_PATIENCE)
+        self._judged -= candidates
+        self._gated -= candidates
 
     def _end_holds(self) -> None:
         """No more frames will come, so nothing can agree with a held closure."""
@@ -142,6 +159,8 @@ class Player:
         kinds = {"image": type(to_ros.image_message(frame.image, head))}
         if self._source.odometry:
             kinds["odom"] = Odometry
+        if self._source.matches:
+            kinds["matches"] = msg.Match
         if self._source.has_depth:
             depth = next((each.depth for _, each in self._source.frames() if each.depth), None)
             if depth is None or frame.base_T_camera is None:
@@ -151,7 +170,7 @@ class Player:
             node.create_publisher(TransformStamped, "camera_mounting", LATCHED).publish(link)
         for topic, kind in kinds.items():
             self._publishers[topic] = node.create_publisher(
-                kind, topic, QoSProfile(depth=2000 if topic == "odom" else 10)
+                kind, topic, QoSProfile(depth=2000 if topic in ("odom", "matches") else 10)
             )
         self._await_listeners(roles)
 

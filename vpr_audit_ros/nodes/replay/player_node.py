@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from vpr_audit_ros.evaluation.match_files import load_matches
 from vpr_audit_ros.nodes.base import AuditNode, spin
 from vpr_audit_ros.nodes.replay.player import Player
 from vpr_audit_ros.sources.base import Inputs
@@ -14,15 +15,17 @@ _TOPICS = ("image_topic", "depth_topic", "camera_info_topic", "odom_topic")
 
 class PlayerNode(AuditNode):
     def __init__(self) -> None:
-        super().__init__("player", ("bag", "backend", "real_time", "frame_rate", *_TOPICS))
+        super().__init__("player", ("bag", "backend", "real_time", "frame_rate", "matches", *_TOPICS))
         inputs = replace(Inputs(*(self.own[name] for name in _TOPICS)), frame_rate=self.own["frame_rate"])
         self._source = open_source(Path(self.own["bag"]).expanduser(), inputs, self.settings)
+        if self.own["matches"]:
+            load_matches(self._source, self.own["matches"], self.settings)
         self._player = Player(self, self._source, pause=lambda seconds: time.sleep(min(seconds, 0.005)))
         self.in_background(self._play)
 
     def _play(self) -> None:
         # Any other recognizer does not say when it is done with a frame, so there is nothing to wait for.
-        ours = self.settings.recognizer == "builtin" and self.own["backend"] != "rtabmap"
+        ours = (self.settings.recognizer == "builtin" or bool(self.own["matches"])) and self.own["backend"] != "rtabmap"
         paced = ours and self.own["real_time"].lower() != "true"
         for _ in self._player.play() if paced else self._player.play_in_real_time(with_retrieval=ours):
             self.counts["frames"] += 1

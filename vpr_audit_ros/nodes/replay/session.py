@@ -16,6 +16,7 @@ from tqdm import tqdm
 from vpr_audit_ros import msg
 from vpr_audit_ros.audit.judges.base import judge_name
 from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.evaluation.datasets import Recording
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.gate.gate import REFUSALS
 from vpr_audit_ros.nodes.base import AuditNode
@@ -50,7 +51,7 @@ class _Recorder:
         """Whether nothing is left waiting."""
         waiting, self._waiting, run_log = self._waiting, [], self._run_log
         for name, apply in waiting:
-            if name in run_log.rows and run_log.rows[name].query in run_log.names:
+            if name in run_log.rows and (run_log.frames_at or run_log.rows[name].query in run_log.names):
                 apply()
             else:
                 self._waiting.append((name, apply))
@@ -89,12 +90,14 @@ class _Recorder:
             sys.stdout.flush()
 
 
-def play_source(source: Source, settings: Settings, show_verdicts: bool, real_time: bool) -> RunLog:
+def play_recording(recording: Recording, settings: Settings, show_verdicts: bool, real_time: bool) -> RunLog:
+    source = recording.source
     if not real_time:  # the player waits for the judge, so no deadline or queue limit should ever cost a candidate
         settings = settings.changed(deadline=3600, queue_size=max(settings.queue_size, settings.max_candidates))
     parameters: dict[str, Any] = settings.model_dump(exclude_defaults=True)
     run_log = RunLog(settings, str(source.path), source.length)
     run_log.judge, run_log.real_time = judge_name(settings), real_time
+    run_log.frames_at = recording.frames
     isolate_ros()
     with NodeProcesses(parameters) as processes:
         log.info("starting the nodes, with the judge %s", run_log.judge)
