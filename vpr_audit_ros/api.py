@@ -110,7 +110,7 @@ class LoopCloser:
             self._adopt(use_depth=depth is not None, use_odom=odometry is not None)
             self.add_odometry(samples)
             found = retrieval.process(frame)
-            return self.audit(found.candidates, found.sighting)
+            return self.audit(found.candidates, found.sightings)
 
     def propose(
         self,
@@ -169,10 +169,10 @@ class LoopCloser:
             rulings = (pool.map if judge.concurrency > 1 else map)(self._rule, batches)
             self._asked_ahead = dict(zip(asked, itertools.chain.from_iterable(rulings), strict=True))
 
-    def audit(self, candidates: Iterable[Candidate], sighting: Sighting | None = None) -> list[Closure]:
+    def audit(self, candidates: Iterable[Candidate], sightings: Iterable[Sighting] = ()) -> list[Closure]:
         """Each candidate through the auditor and the gate."""
         verdicts, events = [], []
-        if sighting:
+        for sighting in sightings:
             self._gate.add_sighting(sighting)
             events += self._step_gate()
         for given in candidates:

@@ -1,5 +1,7 @@
+import csv
 import json
 import shutil
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -64,3 +66,29 @@ def test_real_depth_gives_good_poses_and_evo_agrees(data, tmp_path):
     assert result.stats["rmse"] == pytest.approx(summary["trajectory_error"]["gated"], abs=1e-5)
     edges, vertices = readG2o(str(tmp_path / "pose_graph.g2o"), True)
     assert edges.size() == vertices.size() - 1 + summary["forwarded"] and edges.error(vertices) < 6 * edges.size()
+
+
+def test_another_recognizers_matches_and_the_same_as_a_list_of_pairs(data, tmp_path):
+    """One query in three gets a match: its middle true reference, or in turn one from the far side of the loop."""
+    folder, true = data / "rtabmap-samples", defaultdict(list)
+    for query, reference in list(csv.reader((folder / "ground_truth.csv").read_text().splitlines()))[1:]:
+        true[query].append(int(Path(reference).stem))
+    middle = {query: sorted(references)[len(references) // 2] for query, references in true.items()}
+    pairs = [
+        (query, middle[query] if n % 2 else middle[query] % 20 + 1 + 20 * (middle[query] < 20))
+        for n, query in enumerate(true)
+    ]
+    (tmp_path / "m.csv").write_text(
+        "query,reference\n" + "".join(f"{query},{number:03d}.jpg\n" for query, number in pairs[::3])
+    )
+    (tmp_path / "p.txt").write_text(
+        "".join(f"{query} images/{number:03d}.jpg {n % 2}\n" for n, (query, number) in enumerate(pairs))
+    )
+    for options in (
+        (folder / "images", "--matches", tmp_path / "m.csv", "--ground-truth", folder / "ground_truth.csv"),
+        ("--pairs", tmp_path / "p.txt", "--image-root", folder),
+    ):
+        assert run("eval", *options, "--judge=geometric", "--baselines=none", "--out", tmp_path) == 0
+        summary = read_out(tmp_path)[0]["summary"]
+        assert summary["false_candidates"] >= 7 and summary["false_forwarded"] == 0
+        assert summary["true_forwarded"] >= 0.6 * summary["true_candidates"] > 0

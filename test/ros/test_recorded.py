@@ -33,11 +33,11 @@ def test_a_bags_matches_give_the_same_closures_offline_and_live(tmp_path):
     views, late = drive(), 40_000_000
     pairs = [(n + 12, n) for n in (6, 8, 10)] + [(99, 1), (23, 2)]
     with BagWriter(tmp_path / "bag") as bag:
-        for n, (pose, rgb, _) in enumerate(views):
+        for n, (_, rgb, _) in enumerate(views):
             bag.image("/image", (n + 1) * SECOND, encode_jpeg(rgb))
-            bag.odometry("/odom", (n + 1) * SECOND, pose)
+            bag.odometry("/odom", (n + 1) * SECOND, np.eye(4))
         for query, reference in pairs:
-            pose = RelativePose(between(views[reference][0], views[min(query, 23)][0]), np.eye(6) * 1e-3)
+            pose = RelativePose(between(views[reference][0], views[min(query, 23)][0]), np.eye(6) * 0.04)
             match = Match((query + 1) * SECOND - late, (reference + 1) * SECOND + late, id=f"m{query}", pose=pose)
             message = typestore(False).deserialize_cdr(serialize_message(match_message(match)), MATCH_TYPE)
             bag.write("/slam/matches", 30 * SECOND, message)

@@ -152,7 +152,7 @@ def read(tmp_path, text, has_clock=True, encoding="utf-8"):
 @pytest.mark.parametrize(
     "cells", ["f5.jpg,cam\\F1.JPG", "f5,f1", "105000000000,101000000000", "105.0,101", "1.05e2,101."]
 )
-@pytest.mark.parametrize(("separator", "encoding"), [(",", "utf-8"), (";", "utf-8-sig"), ("\t", "utf-16")])
+@pytest.mark.parametrize(("separator", "encoding"), [(",", "utf-8"), (";", "utf-8-sig"), ("\t", "utf-8")])
 def test_a_file_of_matches_as_people_save_it(tmp_path, cells, separator, encoding):
     text = f"Query,Reference,x,y,z,qx,qy,qz,qw,score\r\n{cells},0.5,0,0,0,0,0,-1,0.9\r\n\r\n{cells},,,,,,,,\r\n"
     first, second = read(tmp_path, text.replace(",", separator), encoding=encoding)

@@ -15,12 +15,12 @@ from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation import baselines
 from vpr_audit_ros.evaluation.datasets import (
     Dataset,
-    LabelledPairs,
     RecordedCandidates,
     Recording,
     TwoFolders,
     open_recording,
 )
+from vpr_audit_ros.evaluation.pair_lists import LabelledPairs
 from vpr_audit_ros.evaluation.report import figure, headline
 from vpr_audit_ros.evaluation.results import conclude, make_folder, write_results
 from vpr_audit_ros.evaluation.run_log import RunLog

@@ -1,8 +1,7 @@
 """Each kind of offline input, as the candidates that it gives, a query at a time."""
 
-import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,8 +13,7 @@ from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.evaluation.baselines import NEAREST
 from vpr_audit_ros.evaluation.match_files import Frames, load_matches, read_matches
 from vpr_audit_ros.evaluation.run_log import RunLog
-from vpr_audit_ros.evaluation.truth import PairTruth, Truth
-from vpr_audit_ros.files import read_text
+from vpr_audit_ros.evaluation.truth import Truth
 from vpr_audit_ros.images import Picture, keyframe_picture
 from vpr_audit_ros.retrieval.retriever import Ranking, Retriever
 from vpr_audit_ros.retrieval.stage import Retrieved, sighting_of
@@ -38,7 +36,7 @@ class Step:
     odometry: list[OdometrySample] = field(default_factory=list)
     ranking: Ranking = field(default_factory=list)
     """The nearest references by descriptor alone, with their distances, for the baselines."""
-    sighting: Sighting | None = None
+    sightings: Sequence[Sighting] = ()
 
 
 class Dataset:
@@ -50,6 +48,9 @@ class Dataset:
     """Labels that come with the input."""
     recognizer = "builtin"
     """Or "candidates", if the input brings its own pairs, or "matches" once it has been given some."""
+
+    def fit(self, settings: Settings) -> Settings:
+        return settings.changed(recognizer=self.recognizer)
 
     def use_matches(self, where: str, settings: Settings) -> None:
         """`where` is a CSV file, or a bag's topic. If it is empty, the bag must have just one."""
@@ -97,7 +98,7 @@ class Recording(Dataset):
             if found.keyframe:
                 run_log.add_keyframe(found.keyframe, name)
             proposed = [*found.candidates, *map(candidate, schedule.due(frame.stamp))]
-            yield Step(proposed, odometry, found.ranking(NEAREST), found.sighting)
+            yield Step(proposed, odometry, found.ranking(NEAREST), found.sightings)
         if late := schedule.due():
             yield Step(list(map(candidate, late)))
 
@@ -116,7 +117,6 @@ class TwoFolders(Dataset):
 
     def steps(self, run_log: RunLog, closer: LoopCloser) -> Iterator[Step]:
         retriever, skipped = closer.retrieval.retriever, Source(Path(self.references[0]).parent, len(self.references))
-        assert retriever is not None
         for index, name in enumerate(tqdm(self.references, "references", unit="image", leave=False)):
             if described := self._describe(
                 retriever, KeyframeRef("reference", index, (index + 1) * SECOND), name, skipped
@@ -151,7 +151,7 @@ class TwoFolders(Dataset):
                     yield Step(own, ranking=ranking)
                 else:
                     theirs = list(self._candidates(retriever, query, features, matches[query.ref.stamp]))
-                    yield Step(theirs, sighting=sighting_of(query.ref, own))
+                    yield Step(theirs, sightings=[sighting_of(query.ref, own)])
 
     @staticmethod
     def _candidates(
@@ -172,47 +172,6 @@ class TwoFolders(Dataset):
         except ImageError as error:
             source.skip(name, error)
             return None
-
-
-class LabelledPairs(Dataset):
-    """Lines of `path0 path1 0|1`. Each is a query of its own."""
-
-    recognizer = "candidates"
-
-    def __init__(self, file: Path, image_root: Path | None) -> None:
-        self.queries, self.references, true_pairs = [], [], []
-        for number, line in enumerate(read_text(file).replace("\\", "/").splitlines(), 1):
-            words = shlex.split(line, comments=True) if '"' in line or line.startswith("#") else line.split()
-            if words and (len(words) != 3 or words[2] not in ("0", "1")):
-                raise AuditError(
-                    f"{file}, line {number}: expected 'path0 path1 0|1', with quotes round a path that has spaces"
-                )
-            if words:
-                query, reference = (str((image_root or file.parent) / word) for word in words[:2])
-                self.queries.append(query)
-                self.references.append(reference)
-                true_pairs += [(query, reference)] if words[2] == "1" else []
-        if not self.queries:
-            raise AuditError(f"{file} lists no pairs")
-        if missing := next((name for name in self.queries + self.references if not Path(name).is_file()), None):
-            raise AuditError(f"{missing}, listed in {file}, does not exist; see --image-root")
-        self.source, self.truth = Source(file, len(self.queries)), PairTruth(true_pairs)
-
-    def steps(self, run_log: RunLog, closer: LoopCloser) -> Iterator[Step]:
-        for index, names in enumerate(zip(self.queries, self.references, strict=True)):
-            refs = [KeyframeRef(role, index, (index + 1) * SECOND) for role in ("query", "reference")]
-            try:
-                query, reference = (
-                    Keyframe(ref, keyframe_picture(Picture.read(Path(name))))
-                    for ref, name in zip(refs, names, strict=True)
-                )
-            except ImageError as error:
-                self.source.skip(" and ".join(names), error)
-                yield Step()
-                continue
-            run_log.add_keyframe(query.ref, names[0])
-            run_log.names[reference.ref] = names[1]
-            yield Step([Candidate(str(index), query, reference)])
 
 
 class RecordedCandidates(Dataset):

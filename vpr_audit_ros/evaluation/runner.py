@@ -13,7 +13,7 @@ from vpr_audit_ros.api import LoopCloser
 from vpr_audit_ros.audit.judges.base import Ruling
 from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.evaluation.baselines import Baselines
-from vpr_audit_ros.evaluation.datasets import Dataset, LabelledPairs, Step
+from vpr_audit_ros.evaluation.datasets import Dataset, Step
 from vpr_audit_ros.evaluation.results import conclude, write_results
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.truth import Truth
@@ -62,12 +62,9 @@ class Evaluation:
     def run(self, settings: Settings) -> RunLog:
         source = self.dataset.source
         source.unusable = 0
-        # An evaluation never touches the robot's map.
-        settings = settings.changed(map_path="", recognizer=self.dataset.recognizer)
-        if isinstance(self.dataset, LabelledPairs):  # they are there to measure the judge
-            settings = settings.changed(skip_hopeless=False)
         if self.paper_protocol:
             settings = settings.changed(max_candidates=1, **_PAPER_RULES)
+        settings = self.dataset.fit(settings).changed(map_path="")  # an evaluation never touches the robot's map
         run_log = RunLog(settings, str(source.path), source.length, self.cache)
         run_log.notes += [
             f"The {name} baseline is left out: {why}." for name, why in self.baselines.unavailable.items() if self.truth
@@ -98,7 +95,7 @@ class Evaluation:
             if self.truth and candidate.rank <= 1:
                 row.baselines = self._baseline_scores(candidate, step, run_log)
         closer.add_odometry(step.odometry)
-        closer.audit(candidates, step.sighting)
+        closer.audit(candidates, step.sightings)
 
     def _baseline_scores(self, candidate: Candidate, step: Step, run_log: RunLog) -> dict[str, float]:
         assert self.truth is not None

@@ -17,6 +17,7 @@ from vpr_audit_ros.types import (
     Code,
     GateEvent,
     GateState,
+    KeyframeRef,
     OdometrySample,
     Outcome,
     Sighting,
@@ -67,6 +68,7 @@ class Gate:
 
     def add_sighting(self, sighting: Sighting) -> None:
         self._last_active = self._clock()
+        self._learn_track(sighting.keyframe)
         self._unannounced += self._admission.add_sighting(sighting, may_expire=not self._pending)
 
     def add_decision(self, verdict: Verdict) -> None:
@@ -119,12 +121,16 @@ class Gate:
         self._last_active = self._clock()
         if not candidate.query.image.data:  # its stamp may be anything, and must not move capture time
             return [] if candidate.id in self._settled else self._settle(candidate, verdict)
-        if self.odometry is not None:
-            with contextlib.suppress(Blocked), blocking_on_faults():
-                self.odometry.locate_query(candidate.query.ref)  # a later closure into this run needs its track
+        self._learn_track(candidate.query.ref)
         answered = candidate.rank <= 1 and verdict is not None and verdict.outcome in _ANSWERS
         events = self._admission.advance(candidate.query.ref, answered)
         return events if candidate.id in self._settled else events + self._settle(candidate, verdict)
+
+    def _learn_track(self, keyframe: KeyframeRef) -> None:
+        """A later closure into this keyframe's run needs to know its odometry."""
+        if self.odometry is not None:
+            with contextlib.suppress(Blocked), blocking_on_faults():
+                self.odometry.locate_query(keyframe)
 
     def _settle_refusals_early(self) -> list[GateEvent]:
         """What the auditor did not accept changes nothing, so it need not wait behind a slow candidate."""

@@ -31,10 +31,11 @@ def log_odds_of_accept(evidence: Evidence | None, independent: bool, settings: S
 
 
 def support_of(candidate: Candidate, log_odds: float, settings: Settings) -> Support:
-    """A second chance is wrong far more often than a first, so it may not wait."""
+    """Our own second chance is wrong far more often than a first, so it may not wait."""
     if not settings.corroborate or is_sure(log_odds, settings):
         return Support.SURE
-    return Support.DOUBTFUL if log_odds > 0 and candidate.on_route and candidate.rank <= 1 else Support.NONE
+    may_wait = candidate.on_route and (candidate.rank <= 1 or settings.recognizer == "matches")
+    return Support.DOUBTFUL if log_odds > 0 and may_wait else Support.NONE
 
 
 def can_vouch(evidence: Evidence | None, settings: Settings) -> bool:

@@ -121,15 +121,20 @@ class RetrievalNode(AuditNode):
             report.candidate_ids = [candidate.id for candidate in found.candidates]
         elif retrieval.selector.repeats > 30:
             self.report("stamps", "the camera's stamps do not advance, so its frames are ignored")
-        if (seen := found.sighting) and seen.place:
-            report.place_run, report.place_id, report.place_log_odds = seen.place.run, seen.place.id, seen.log_odds
+        for seen in found.sightings:
+            if seen.place:
+                report.place_run, report.place_id, report.place_log_odds = seen.place.run, seen.place.id, seen.log_odds
 
     def _resolve_matches(self, retrieval: Retrieval) -> None:
         while self._matches:
             retrieval.matches.add(*self._matches.popleft())
         for match in retrieval.matches.take(self._frames[0][1] if self._frames else time.monotonic()):
             self._service.note_sent(match.id)
-            candidate = retrieval.matches.candidate(match)
+            try:
+                candidate = retrieval.matches.candidate(match)
+            except Exception as error:
+                self.report("resources", f"the match {match.id} could not be weighed: {error!r}", ERROR)
+                candidate = retrieval.matches.without_images(match)
             for end in (end for end in (candidate.query, candidate.reference) if not end.image.data):
                 self.report(
                     "match", f"a match names a stamp with no usable image within match_tolerance: {end.ref.stamp}"

@@ -54,6 +54,11 @@ class Matches:
         evidence = None if query_row is None or reference_row is None else self._measure(query_row, reference_row)
         return Candidate(with_id(match).id, query, reference, match.score, self._rank, True, evidence, match.pose)
 
+    def without_images(self, match: Match) -> Candidate:
+        """For a match whose images cannot be had, which must get its event all the same."""
+        ends = (self._keyframe(None, stamp, match) for stamp in (match.query_stamp, match.reference_stamp))
+        return Candidate(with_id(match).id, next(ends), next(ends))
+
     def _is_reached(self, match: Match) -> bool:
         """Until the camera has passed a stamp, a nearer image may still come. A reference may be of an earlier run."""
         if self._selector.latest_stamp is None:

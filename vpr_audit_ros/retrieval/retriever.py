@@ -152,8 +152,11 @@ class Retriever:
         rows = np.array(list(dict.fromkeys([*findings.rows.tolist(), row, *beside])), int)
         entry, padding = rows.tolist().index(row), (0, len(rows) - len(findings.rows))
         shortlist = self._list(query.ref, rows, findings.position)
-        standing, counts, rivals = self._compare(query.image.digest, patches, shortlist, findings.ignored)
-        if not (len(findings.rows) and shortlist.eligible[entry]):  # the route has no odds for a recent keyframe
+        is_lone = not (len(findings.rows) and shortlist.eligible[entry])  # the route has no odds for a recent keyframe
+        # What stayed put since the last keyframe is ignored, which would be all that a pair with that one shares.
+        ignored = self._mask if is_lone and row == end - 1 else findings.ignored
+        standing, counts, rivals = self._compare(query.image.digest, patches, shortlist, ignored)
+        if is_lone:
             return Evidence("", float(standing.lone[entry]), int(counts[entry]))
         log_odds, elsewhere = route_log_odds(shortlist, entry, np.pad(findings.odds, padding), counts)
         log_odds = min(log_odds, float(self._route.ceilings(standing)[entry]))
@@ -197,7 +200,7 @@ class Retriever:
         return self._cache(key, lambda: match_patches(patches, [self.store.patches(row) for row in rows]))
 
     def _upgrade_map(self) -> None:
-        """A map of format 1 holds other features, or none. Each keyframe is done by itself, so this can be interrupted."""
+        """A map of format 1 holds other features, or none. Each keyframe is done alone, so this can be interrupted."""
         rows = self.store.rows_to_upgrade(self._settings.rerank)
         for row in rows:
             if (row - rows.start) % 500 == 0:

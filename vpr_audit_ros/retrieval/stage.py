@@ -1,6 +1,6 @@
 """The retrieval stage, as the node and the Python API both run it: frames in, candidates out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from vpr_audit_ros.cache import Cache
@@ -20,8 +20,8 @@ class Retrieved:
     candidates: list[Candidate] = field(default_factory=list)
     ranking: Callable[[int], Ranking] = lambda _: []
     """Gives so many of the nearest keyframes by descriptor alone."""
-    sighting: Sighting | None = None
-    """In place of candidates, when another recognizer proposes those."""
+    sightings: Sequence[Sighting] = ()
+    """One, in place of candidates, when another recognizer proposes those."""
 
 
 def sighting_of(keyframe: KeyframeRef, candidates: list[Candidate]) -> Sighting:
@@ -55,7 +55,7 @@ class Retrieval:
         nearest = retriever.nearest([features.descriptor])[0]
         candidates = retriever.process(keyframe, features, nearest)
         if self._outside:
-            return Retrieved(keyframe.ref, sighting=sighting_of(keyframe.ref, candidates))
+            return Retrieved(keyframe.ref, sightings=[sighting_of(keyframe.ref, candidates)])
         return Retrieved(keyframe.ref, candidates, lambda count: retriever.ranking(keyframe, features, nearest, count))
 
     def add_stored(self, keyframe: Keyframe) -> bool:
