@@ -14,11 +14,11 @@ from vpr_audit_ros import msg
 from vpr_audit_ros.audit import scenes
 from vpr_audit_ros.audit.judges.base import Judge, Pair, Ruling
 from vpr_audit_ros.audit.self_test import easy_pairs
-from vpr_audit_ros.images import decode, encode_jpeg
+from vpr_audit_ros.images import decode, encode_jpeg, pair_digest
 from vpr_audit_ros.nodes.qos import RELIABLE
 from vpr_audit_ros.nodes.replay.processes import NodeProcesses, isolate_ros
 from vpr_audit_ros.nodes.to_ros import candidate_message
-from vpr_audit_ros.types import Candidate, Keyframe, KeyframeRef, Outcome
+from vpr_audit_ros.types import Candidate, Evidence, Keyframe, KeyframeRef, Outcome
 
 PAIRS = 300
 
@@ -53,7 +53,8 @@ def main() -> None:
             views = [(scene + rng.integers(0, 12, (480, 640, 1))).clip(0, 255).astype(np.uint8) for _ in range(2)]
             start = time.perf_counter()
             ends = [Keyframe(KeyframeRef("run", 2 * number + n, 0), encode_jpeg(view)) for n, view in enumerate(views)]
-            publisher.publish(candidate_message(Candidate(str(number), ends[1], ends[0])))
+            sure = Evidence(pair_digest(ends[1].image, ends[0].image), log_odds=10.0)
+            publisher.publish(candidate_message(Candidate(str(number), ends[1], ends[0], evidence=sure)))
             while len(closures) <= number:
                 processes.require_alive()
                 rclpy.spin_once(node, timeout_sec=1)

@@ -14,6 +14,7 @@ from vpr_audit_ros.evaluation.datasets import Dataset, Step
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.truth import PairTruth
 from vpr_audit_ros.files import read_text
+from vpr_audit_ros.gate.support import belief
 from vpr_audit_ros.images import Picture, keyframe_picture
 from vpr_audit_ros.retrieval.retriever import Retriever
 from vpr_audit_ros.retrieval.stage import sighting_of
@@ -23,6 +24,8 @@ from vpr_audit_ros.types import SECOND, Candidate, Keyframe, KeyframeRef, Sighti
 
 _LEAST_QUERIES = 30
 """With fewer, the list is no drive, and its pairs stay lone."""
+_LEAST_BELIEF = 0.8
+"""The true reference may be missing from the list, so the route alone does not vouch for the nearest one there."""
 
 
 @dataclass(frozen=True)
@@ -95,16 +98,17 @@ class LabelledPairs(Dataset):
 
 
 def _in_context(lone: Candidate, query: _Placed, reference: _Placed, closer: LoopCloser) -> Candidate:
-    evidence = closer.retrieval.retriever.measure(query.row, reference.row)
+    evidence = closer.retrieval.retriever.measure(query.row, reference.row, has_gaps=True)
     if not query.on_route:  # then the map alone must make the pair stand out, and often its own geometry says more
         by_itself = closer.auditor.measure(lone).evidence
         evidence = max(filter(None, (evidence, by_itself)), key=lambda each: each.log_odds, default=None)
+    may_wait = query.on_route and evidence is not None and belief(evidence.log_odds) >= _LEAST_BELIEF
     # A nanosecond a line keeps two lines of one image apart, as a query gets only one closure.
     ends = [
         replace(end, ref=replace(at.sighting.keyframe, stamp=at.sighting.keyframe.stamp + lone.query.ref.id))
         for end, at in ((lone.query, query), (lone.reference, reference))
     ]
-    return replace(lone, query=ends[0], reference=ends[1], on_route=query.on_route, evidence=evidence)
+    return replace(lone, query=ends[0], reference=ends[1], on_route=may_wait, evidence=evidence)
 
 
 def _read(name: str) -> Picture:

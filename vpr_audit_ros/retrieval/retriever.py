@@ -74,14 +74,14 @@ class Retriever:
         """Propose places for a query that stays out of the map."""
         return self._propose(query, features, self._see(query.ref, features), nearest)[0]
 
-    def measure(self, query_row: int, reference_row: int) -> Evidence | None:
+    def measure(self, query_row: int, reference_row: int, has_gaps: bool = False) -> Evidence | None:
         """For another recognizer's pair of stored keyframes, by what was found when the later one came."""
         if not self._settings.rerank:
             return None
         earlier, later = sorted((query_row, reference_row))
         ends = {row: self.store.keyframe(row) for row in (earlier, later)}
         findings = self.store.findings(later) or Findings(self._mask)
-        found = self._weigh(ends[later], self.store.patches(later), findings, earlier, later)
+        found = self._weigh(ends[later], self.store.patches(later), findings, earlier, later, has_gaps)
         return replace(found, images_digest=pair_digest(ends[query_row].image, ends[reference_row].image))
 
     def measure_latest(self, query: Keyframe, features: Features, reference_row: int) -> Evidence | None:
@@ -146,7 +146,9 @@ class Retriever:
             candidates.append(Candidate(name, query, reference, float(similarity[entry]), rank, view.ordered, evidence))
         return candidates, place
 
-    def _weigh(self, query: Keyframe, patches: np.ndarray, findings: Findings, row: int, end: int) -> Evidence:
+    def _weigh(
+        self, query: Keyframe, patches: np.ndarray, findings: Findings, row: int, end: int, has_gaps: bool = False
+    ) -> Evidence:
         """The row and its neighbours before `end` join the query's short list."""
         beside = range(max(row - NEIGHBOURS, 0), min(row + NEIGHBOURS + 1, end))
         rows = np.array(list(dict.fromkeys([*findings.rows.tolist(), row, *beside])), int)
@@ -158,7 +160,7 @@ class Retriever:
         standing, counts, rivals = self._compare(query.image.digest, patches, shortlist, ignored)
         if is_lone:
             return Evidence("", float(standing.lone[entry]), int(counts[entry]))
-        log_odds, elsewhere = route_log_odds(shortlist, entry, np.pad(findings.odds, padding), counts)
+        log_odds, elsewhere = route_log_odds(shortlist, entry, np.pad(findings.odds, padding), counts, has_gaps)
         log_odds = min(log_odds, float(self._route.ceilings(standing)[entry]))
         length = np.pad(findings.lengths, padding, constant_values=1)[entry]
         return _evidence("", log_odds, elsewhere, counts[entry], counts[rivals[entry]], length)
