@@ -14,6 +14,7 @@ from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation.match_files import Frames, read_matches
 from vpr_audit_ros.images import encode_jpeg
 from vpr_audit_ros.poses import numbers_of, proposed_pose
+from vpr_audit_ros.retrieval.backlog import Backlog
 from vpr_audit_ros.retrieval.external import Matches
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
 from vpr_audit_ros.retrieval.store import KeyframeStore
@@ -74,6 +75,21 @@ def test_a_quick_camera_gives_few_keyframes_but_no_new_view_is_passed_over():
     panning = [Frame(n * SECOND // 30, encode_jpeg(rgb[:, 2 * n : 2 * n + 320])) for n in range(60)]
     assert 5 <= sum(selector.select(frame) is not None for frame in panning) <= 12
     assert all(selector.select(Frame(3 * SECOND + n * 60 * MS, each)) for n, each in enumerate((ROOM, MOUNTAINS, ROOM)))
+
+
+@pytest.mark.parametrize(("rate", "seconds_each", "warned"), [(30, 0.22, False), (30, 0.6, True)])
+def test_a_slow_machine_thins_a_video_evenly_and_stays_near_it(rate, seconds_each, warned):
+    backlog, taken, fine = Backlog(Settings(recognizer="matches")), [], []
+    for n in range(1, 120 * rate):
+        fine.append(backlog.add(Frame(n * SECOND // rate, STREET)))
+        if n / rate > seconds_each * len(taken):
+            taken.append(backlog.take().stamp / SECOND)
+    assert len(backlog) < 40 and np.diff(taken).max() < seconds_each + 0.1 and all(fine) != warned
+
+
+def test_a_burst_of_the_users_own_keyframes_is_kept_whole():
+    backlog = Backlog(Settings(recognizer="matches"))
+    assert all(backlog.add(Frame(n * SECOND, STREET)) for n in range(200)) and len(backlog) == 200
 
 
 def sight(rig, number, place, log_odds):

@@ -12,14 +12,13 @@ from vpr_audit_ros.nodes.camera import CameraInput
 from vpr_audit_ros.nodes.outlet import CANDIDATE_LISTENERS, Outlet
 from vpr_audit_ros.nodes.qos import RELIABLE
 from vpr_audit_ros.nodes.to_ros import candidate_message, time_message
+from vpr_audit_ros.retrieval.backlog import Backlog
 from vpr_audit_ros.retrieval.external import with_id
 from vpr_audit_ros.retrieval.stage import Retrieval
 from vpr_audit_ros.sources.from_ros import read_keyframe, read_match
-from vpr_audit_ros.types import SECOND, Candidate, Frame, Keyframe, Match
+from vpr_audit_ros.types import Candidate, Frame, Keyframe, Match
 
 _CLOSING_PATIENCE = 3.0
-_BACKLOG, _BACKLOG_OF_MATCHES = 8, 256
-"""Frames that may wait. A match may name any, so then a burst of the user's keyframes is kept."""
 
 
 class RetrievalNode(AuditNode):
@@ -29,8 +28,7 @@ class RetrievalNode(AuditNode):
             raise AuditError("with recognizer `candidates` there is no work for the retrieval node")
         self._from_matches = self.settings.recognizer == "matches"
         self.activity = "loading"
-        self._frames: deque[tuple[Frame, float]] = deque(maxlen=_BACKLOG_OF_MATCHES if self._from_matches else _BACKLOG)
-        self._last_queued = 0
+        self._frames = Backlog(self.settings)
         self._matches: deque[tuple[Match, float]] = deque()
         self._stored: deque[Keyframe] = deque()
         self._wake, self._stopping, self._stopped = threading.Event(), threading.Event(), threading.Event()
@@ -44,6 +42,7 @@ class RetrievalNode(AuditNode):
         self.in_background(self._work)
 
     def check(self) -> None:
+        self.counts["frames overtaken"] = self._frames.overtaken
         if problems := self._camera.problems():
             self.report("input", "; ".join(problems))
 
@@ -55,20 +54,8 @@ class RetrievalNode(AuditNode):
 
     def _hear_frame(self, frame: Frame) -> None:
         self.counts["frames"] += 1
-        since_last = (frame.stamp - self._last_queued) / SECOND
-        if (
-            self._from_matches
-            and len(self._frames) >= _BACKLOG
-            and 0 < since_last < 1.5 * self.settings.match_tolerance
-        ):
-            self.counts["frames overtaken"] += 1  # a match that names it takes a neighbour
-            return
-        if len(self._frames) == self._frames.maxlen:
-            self.counts["frames overtaken"] += 1
-            if self._from_matches:
-                self.report("overload", "images come faster than they can be described; raise keyframe_interval")
-        self._frames.append((frame, time.monotonic()))
-        self._last_queued = frame.stamp
+        if not self._frames.add(frame):
+            self.report("overload", "images come faster than they can be described, so a match may find none")
         self._wake.set()
 
     def _hear_stored(self, keyframe: msg.Keyframe) -> None:
@@ -87,9 +74,7 @@ class RetrievalNode(AuditNode):
                 self._wake.wait(0.5)
                 self._wake.clear()
             if self._stored or self._frames:
-                self.guarded(self._process)(
-                    self._stored.popleft() if self._stored else self._frames.popleft()[0], retrieval
-                )
+                self.guarded(self._process)(self._stored.popleft() if self._stored else self._frames.take(), retrieval)
             self.guarded(self._resolve_matches)(retrieval)
         retrieval.close()
         self._stopped.set()
@@ -128,7 +113,7 @@ class RetrievalNode(AuditNode):
     def _resolve_matches(self, retrieval: Retrieval) -> None:
         while self._matches:
             retrieval.matches.add(*self._matches.popleft())
-        for match in retrieval.matches.take(self._frames[0][1] if self._frames else time.monotonic()):
+        for match in retrieval.matches.take(self._frames.done_until()):
             self._service.note_sent(match.id)
             try:
                 candidate = retrieval.matches.candidate(match)
