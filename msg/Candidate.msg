@@ -9,5 +9,5 @@ uint32 rank 1
 # True if the keyframes before and after the query are proposed too, so the gate may wait for one to agree.
 bool on_route
 Evidence[<=1] evidence
-# Your front end's pose, as in Match.
+# Your front end's pose, as in Match. With depth, the retrieval node may put its own here.
 geometry_msgs/PoseWithCovariance[<=1] query_in_reference

@@ -14,3 +14,6 @@ float64 chance
 float64 log_odds
 # The belief, from 0 to 1, that the query shows some other place of the map.
 float64 elsewhere
+# With depth: the share of the corners that both cameras should see that lie where one pose puts them.
+# 0 unless that has raised log_odds.
+float64 aligned

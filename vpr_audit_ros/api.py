@@ -30,8 +30,9 @@ from vpr_audit_ros.sources.from_python import (
     as_pose,
     as_relative_pose,
     as_stamp,
+    as_stereo_pair,
 )
-from vpr_audit_ros.sources.mounting import find_mounting
+from vpr_audit_ros.sources.mounting import given_mounting
 from vpr_audit_ros.types import (
     SECOND,
     Camera,
@@ -91,7 +92,10 @@ class LoopCloser:
         stamp: int | None = None,
         *,
         depth: ImageLike | None = None,
+        right: ImageLike | None = None,
         camera: Camera | Any = None,
+        right_camera: Camera | Any = None,
+        baseline: float | None = None,
         odometry: Any = None,
     ) -> list[Closure]:
         """The closures that this frame allows, which may include one that was held until now.
@@ -99,15 +103,23 @@ class LoopCloser:
         `stamp` is in nanoseconds, and by default a second after the last. An ImageError costs only this frame.
         """
         retrieval = self.retrieval
-        if depth is not None and camera is None:
-            raise AuditError("depth needs camera= beside it: a Camera, or the 3x3 camera matrix")
+        if depth is not None and right is not None:
+            raise AuditError("give either depth= or right=, not both")
+        has_depth = depth is not None or right is not None
+        if has_depth and camera is None:
+            raise AuditError("depth or right needs camera= beside it: a Camera, or the 3x3 camera matrix")
         with _naming(image):
             frame = Frame(self._next_stamp(stamp), as_image(image), "camera")
+            if camera is not None:
+                lens = as_camera(camera, frame.image)
+                frame = replace(frame, camera=lens, base_T_camera=given_mounting(self.settings))
             if depth is not None:
-                lens, mounting = as_camera(camera, frame.image), find_mounting(self.settings)
-                frame = replace(frame, depth=as_depth(depth), camera=lens, base_T_camera=mounting)
+                frame = replace(frame, depth=as_depth(depth))
+            elif right is not None:
+                lens, right_lens = as_stereo_pair(lens, right_camera, baseline, frame.image)
+                frame = replace(frame, right=as_image(right), camera=lens, right_camera=right_lens)
             samples = [] if odometry is None else [OdometrySample(frame.stamp, as_pose(odometry))]
-            self._adopt(use_depth=depth is not None, use_odom=odometry is not None)
+            self._adopt(use_depth=has_depth, use_odom=odometry is not None)
             self.add_odometry(samples)
             found = retrieval.process(frame)
             return self.audit(found.candidates, found.sightings)
@@ -132,6 +144,15 @@ class LoopCloser:
         if unknown := [stamp for stamp in stamps if not matches.knows(stamp)]:
             raise AuditError(f"no usable frame within match_tolerance of the stamp {unknown[0]} has been added")
         return self.audit([matches.candidate(Match(*stamps, score, str(id), as_relative_pose(pose, covariance)))])
+
+    @property
+    def dispute(self) -> str:
+        """A message while a run of strong closures contradicts odometry, and the data cannot say which is right."""
+        return self._gate.consistency.dispute if self._has_gate() and self._gate.consistency else ""
+
+    def trust_closures(self) -> bool:
+        """Settle the dispute against the odometry. False if there is none."""
+        return bool(self.dispute and self._gate.consistency and self._gate.consistency.trust_closures())
 
     def close(self) -> None:
         """End every hold, and close the map's files."""

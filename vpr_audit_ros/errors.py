@@ -12,5 +12,9 @@ class ImageError(AuditError):
     """One image cannot be used; the next may be fine."""
 
 
+class NoPose(Exception):
+    """Two keyframes cannot be registered. The message says why."""
+
+
 class JudgeUnavailable(AuditError):
     """The judge gave no answer, for a cause that may pass."""

@@ -17,6 +17,8 @@ _TOPICS = {
     "image": "The camera: Image or CompressedImage",
     "depth": "Depth aligned with the camera; gives closures a pose",
     "camera_info": "The camera's calibration; by default beside image_topic",
+    "right": "The right camera of a stereo pair, in place of depth",
+    "right_camera_info": "Its calibration; by default beside right_topic",
     "odom": "Odometry; closures are tested against it",
 }
 _TEXTS = {
@@ -25,6 +27,8 @@ _TEXTS = {
     "url": "Base URL for the server judge",
     "recognizer": "builtin (the default), matches or candidates",
     "mask": "An image that is black where the camera sees the robot or an overlay, and else white",
+    "odom_frame": "In place of odom_topic: take odometry from /tf, as the transform from this frame to the robot",
+    "rectified": "Whether the images are rectified: true, false, or by default auto, which goes by the topic's name",
     "map_path": "Folder that keeps the map from one launch to the next",
 }
 _SWITCHES = {
@@ -74,9 +78,13 @@ def plan_nodes(arguments: Mapping[str, str], file: Parameters, mission: Mission)
         settings["recognizer"] = "matches"
 
     topics = {name: given[f"{name}_topic"] for name in _TOPICS if given[f"{name}_topic"]}
-    if "image" in topics:
-        folder, slash, _ = topics["image"].removesuffix("/compressed").rpartition("/")
-        topics.setdefault("camera_info", f"{folder}{slash}camera_info")
+    for camera, info in (("image", "camera_info"), ("right", "right_camera_info")):
+        if camera in topics:
+            topics.setdefault(info, camera_info_beside(topics[camera]))
+    replay_frame = ""
+    if given["bag"] and (settings.get("odom_frame") or _is_tf(given["odom_topic"])):  # the player turns /tf into `odom`
+        replay_frame, settings["use_odom"] = settings.pop("odom_frame", ""), True
+        topics.pop("odom", None)
     node_topics = topics | _adapter_topics(backend, given["rtabmap_namespace"] or "/rtabmap")
 
     def node(role: str, remappings: dict[str, str], **own: Any) -> PlannedNode:
@@ -91,10 +99,16 @@ def plan_nodes(arguments: Mapping[str, str], file: Parameters, mission: Mission)
         replay = {
             name: given[name] for name in ("bag", "frame_rate", "matches", *(f"{topic}_topic" for topic in _TOPICS))
         }
+        replay["odom_frame"] = replay_frame
         nodes.append(
             node("player", topics, backend=backend, real_time=_is_on("real_time", given["real_time"]), **replay)
         )
     return nodes
+
+
+def camera_info_beside(image_topic: str) -> str:
+    folder, slash, _ = image_topic.removesuffix("/compressed").rpartition("/")
+    return f"{folder}{slash}camera_info"
 
 
 def full_namespace(outer: str, own: str) -> str:
@@ -112,6 +126,12 @@ def _check(given: Mapping[str, str], backend: str) -> None:
         raise AuditError(f"backend is '{backend}', and must be one of {', '.join(_BACKENDS)}")
     if given["matches"] and not given["bag"]:
         raise AuditError("matches names recorded ones, and needs bag; for live ones, say recognizer:=matches")
+    if given["depth_topic"] and given["right_topic"]:
+        raise AuditError("give either depth_topic or right_topic, not both")
+    if given["right_topic"] and backend in ("rtabmap", "swarm_slam"):
+        raise AuditError(f"with backend {backend} the keyframes are that system's, so right_topic cannot be used")
+    if not given["bag"] and (_is_tf(given["odom_topic"]) or (given["odom_topic"] and given["odom_frame"])):
+        raise AuditError("for odometry from /tf give odom_frame, such as odom_frame:=odom, and no odom_topic")
     if not re.fullmatch(r"([A-Za-z_]\w*)?", given["name_prefix"], re.ASCII):
         raise AuditError(f"name_prefix is '{given['name_prefix']}', and must be a letter and then letters, digits or _")
 
@@ -121,7 +141,13 @@ def _settings(given: Mapping[str, str]) -> dict[str, Any]:
         {name: given[name] for name in _TEXTS if given[name]}
         | {name: _is_on(name, given[name]) for name in _SWITCHES if given[name]}
         | {f"use_{name}": True for name in ("depth", "odom") if given[f"{name}_topic"]}
+        | ({"use_depth": True, "stereo": True} if given["right_topic"] else {})
+        | ({"use_odom": True} if given["odom_frame"] else {})
     )
+
+
+def _is_tf(topic: str) -> bool:
+    return topic.rpartition("/")[2] == "tf"
 
 
 def _is_on(name: str, value: Any) -> bool:

@@ -1,11 +1,13 @@
 """Conversions between 4x4 poses and the forms in messages and files."""
 
+import math
 from collections.abc import Sequence
 
+import gtsam
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from vpr_audit_ros.types import RelativePose
+from vpr_audit_ros.types import Keyframe, RelativePose
 
 
 def pose_from_numbers(numbers: Sequence[float] | np.ndarray) -> np.ndarray:
@@ -36,12 +38,25 @@ def between(world_T_a: np.ndarray, world_T_b: np.ndarray) -> np.ndarray:
     return np.linalg.solve(world_T_a, world_T_b)
 
 
+def swap_halves(covariance: np.ndarray) -> np.ndarray:
+    """ROS and g2o put translation first, and GTSAM rotation."""
+    return np.roll(covariance, (3, 3), (0, 1))
+
+
+def between_bases(cameras: np.ndarray, covariance: np.ndarray, reference: Keyframe, query: Keyframe) -> RelativePose:
+    """From the query's camera in the reference's, and its covariance with rotation first."""
+    assert query.base_T_camera is not None and reference.base_T_camera is not None
+    carry = gtsam.Pose3(query.base_T_camera).AdjointMap()
+    pose = reference.base_T_camera @ cameras @ np.linalg.inv(query.base_T_camera)
+    return RelativePose(pose, swap_halves(carry @ covariance @ carry.T))
+
+
 def distance_of(pose: np.ndarray) -> float:
-    return float(np.linalg.norm(pose[:3, 3]))
+    return math.hypot(pose[0, 3], pose[1, 3], pose[2, 3])
 
 
 def angle_of(pose: np.ndarray) -> float:
-    return float(np.arccos(np.clip((np.trace(pose[:3, :3]) - 1) / 2, -1, 1)))
+    return math.acos(min(max((pose[0, 0] + pose[1, 1] + pose[2, 2] - 1) / 2, -1), 1))
 
 
 def interpolate(start: np.ndarray, end: np.ndarray, fraction: float) -> np.ndarray:
@@ -65,9 +80,20 @@ class StaticFrames:
         (base_root, root_T_base), (target_root, root_T_target) = self._from_root(base), self._from_root(target)
         return between(root_T_base, root_T_target) if base_root == target_root else None
 
-    def _from_root(self, frame: str) -> tuple[str, np.ndarray]:
+    def below(self, frame: str) -> list[np.ndarray]:
+        """The poses in a frame of all its descendants."""
+        found = (self._from_root(child, frame.lstrip("/")) for child in self._parents if child != frame.lstrip("/"))
+        return [pose for root, pose in found if root == frame.lstrip("/")]
+
+    def knows(self, child: str) -> bool:
+        return child.lstrip("/") in self._parents
+
+    def root_of(self, frame: str) -> str:
+        return self._from_root(frame)[0]
+
+    def _from_root(self, frame: str, stop: str | None = None) -> tuple[str, np.ndarray]:
         frame, pose, visited = frame.lstrip("/"), np.eye(4), set()
-        while frame in self._parents and frame not in visited:
+        while frame in self._parents and frame not in visited and frame != stop:
             visited.add(frame)
             frame, step = self._parents[frame]
             pose = step @ pose

@@ -68,14 +68,20 @@ class Settings(BaseModel):
     )
     hold_time: float = setting(10.0, "Seconds of capture time for which a closure may be held", gt=0, le=3600)
     use_depth: bool = setting(False, "Give closures a metric pose, and block those that cannot be registered")
+    stereo: bool = setting(False, "Take the depth from a right camera, and not from a depth image")
     base_frame: str = setting("base_link", "The robot's frame, to which poses refer")
     camera_mounting: str = setting("", "'x y z qx qy qz qw' of the optical frame in base_frame; else from /tf_static")
+    rectified: Literal["auto", "true", "false"] = setting(
+        "auto", "Whether images are rectified; auto goes by 'rect' in the topic"
+    )
     use_odom: bool = setting(False, "Test closures against odometry, and block when it is stale")
+    odom_frame: str = setting("", "Take odometry from /tf, as the transform from this frame to the robot")
     consistency_level: float = setting(0.99, "Confidence level of the odometry test", ge=0.5, lt=1)
     odom_max_gap: float = setting(2.0, "Odometry with a longer gap, in seconds, is stale", gt=0, le=3600)
     translation_drift: float = setting(0.1, "Odometry's worst sigma after 1 m, in metres", gt=0, le=10)
     rotation_drift: float = setting(0.5, "Odometry's worst sigma after 1 m, in degrees", gt=0, le=90)
     turning_drift: float = setting(2.0, "Odometry's worst sigma after turning 1 rad, in degrees", ge=0, le=90)
+    trust_odom_covariance: bool = setting(True, "Use the growth of odometry's covariance where it is under the drift")
     place_sigma: float = setting(2.0, "Sigma in metres of a closure that has no pose", gt=0, le=1000)
     pose_sigma: float = setting(0.1, "Sigma in metres of a proposed pose that states none", gt=0, le=1000)
     pose_angle_sigma: float = setting(2.0, "Sigma in degrees of a proposed pose that states none", gt=0, le=180)
@@ -114,15 +120,15 @@ class Settings(BaseModel):
             if name not in cls.model_fields:
                 close = difflib.get_close_matches(str(name).lower(), cls.model_fields, n=1)
                 raise AuditError(f"unknown setting '{name}'" + (f"; did you mean '{close[0]}'?" if close else ""))
-        choices = ("recognizer", "describer", "precision")
+        choices = ("recognizer", "describer", "precision", "rectified")
         values = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items()}
         try:
-            return cls.model_validate(
-                {k: v.strip().lower() if k in choices and isinstance(v, str) else v for k, v in values.items()}
-            )
+            parsed = cls.model_validate({k: str(v).strip().lower() if k in choices else v for k, v in values.items()})
         except ValidationError as error:
             problems = (f"setting '{e['loc'][0]}' is {e['input']!r}: {e['msg']}" for e in error.errors())
             raise AuditError("; ".join(problems)) from None
+        implied = {"use_odom": parsed.odom_frame, "use_depth": parsed.stereo}
+        return parsed.model_copy(update={name: True for name, on in implied.items() if on and name not in values})
 
     def changed(self, **values: Any) -> "Settings":
         return self.parse(self.model_dump() | values)

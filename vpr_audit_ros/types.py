@@ -63,11 +63,15 @@ class Code(str, Enum):
 
 @dataclass(frozen=True)
 class Camera:
+    """As in a CameraInfo, by rows. Only a stereo pair needs the last two, its R and P."""
+
     width: int
     height: int
     matrix: tuple[float, ...]
     distortion: tuple[float, ...] = ()
     distortion_model: str = "plumb_bob"
+    rectification: tuple[float, ...] = ()
+    projection: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +84,8 @@ class Frame:
     depth: RawImage | Picture | None = None
     camera: Camera | None = None
     base_T_camera: np.ndarray | None = None
+    right: RawImage | Picture | None = None
+    right_camera: Camera | None = None
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,11 @@ class Keyframe:
     depth: Picture | None = None
     camera: Camera | None = None
     base_T_camera: np.ndarray | None = None
+
+    @property
+    def is_posable(self) -> bool:
+        """Whether it is known how its pixels lie to the robot's base."""
+        return self.camera is not None and self.base_T_camera is not None and np.isfinite(self.base_T_camera).all()
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +127,7 @@ class Evidence:
     keyframes: int = 1
     chance: float = 0.0
     elsewhere: float = 0.0
+    aligned: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +137,16 @@ class RelativePose:
     """6x6, translation first, along the query's axes."""
     given: tuple[float, ...] = ()
     """The x y z qx qy qz qw that the user sent, as a matrix would not give them back digit for digit."""
+
+
+@dataclass(frozen=True, eq=False)
+class Bearing:
+    """From one camera with no depth."""
+
+    loose: RelativePose
+    """The measured rotation, with both cameras at one spot. The covariance is long in the direction of the step."""
+    ahead: np.ndarray | None = None
+    """Which way along that line the query lies from the reference, in the query's base frame."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +179,7 @@ class Candidate:
     on_route: bool = False
     evidence: Evidence | None = None
     pose: RelativePose | None = None
-    """From the user's front end."""
+    """From the user's front end, or from retrieval's own registration."""
 
     @property
     def own_evidence(self) -> Evidence | None:
@@ -192,6 +214,11 @@ class Closure:
     reference: KeyframeRef
     confidence: float = math.nan
     pose: RelativePose | None = None
+    bearing: Bearing | None = None
+
+    @property
+    def constraint(self) -> RelativePose | None:
+        return self.pose or (self.bearing.loose if self.bearing else None)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ AHEAD = (0.5, 0, 0, 0, 0, 0, -1)
 
 def stream(**settings):
     store, selector = KeyframeStore(), KeyframeSelector(0.2, every_view=True)
-    matches = Matches(Settings(**settings), store, selector, lambda *_: None)
+    matches = Matches(Settings(**settings), store, selector, lambda candidate, *_: candidate)
     return matches, store, lambda stamp, image: store.add(selector.select(Frame(stamp, image)))
 
 

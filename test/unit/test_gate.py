@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.gate.gate import Gate
-from vpr_audit_ros.gate.registration import register
+from vpr_audit_ros.gate.registration import metric_pose
 from vpr_audit_ros.images import decode_depth, encode_depth
 from vpr_audit_ros.poses import angle_of, between, distance_of
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import SECOND, Candidate, Code, GateState, OdometrySample, Outcome, Verdict
+from vpr_audit_ros.types import PATCHES, SECOND, Candidate, Code, GateState, OdometrySample, Outcome, Verdict
 
 
 class Rig:
@@ -96,7 +96,7 @@ def test_a_closure_ends_the_hold_of_its_querys_other_candidate():
 
 def test_a_candidate_that_breaks_a_check_costs_only_itself():
     rig, good = Rig(use_depth=True, corroborate=False), rgbd_keyframe(50, 19.8, 16, np.pi)
-    odd = dataclasses.replace(good, camera=dataclasses.replace(good.camera, matrix=(1.0,)))
+    odd = dataclasses.replace(good, camera=dataclasses.replace(good.camera, matrix=None))
     for name, query in (("odd", odd), ("good", good)):
         rig.offer(Candidate(name, query, rgbd_keyframe(1, 20, 16, np.pi)))
     assert [event.code for event in rig.events] == [Code.GATE_ERROR, Code.ACCEPTED]
@@ -238,7 +238,7 @@ def test_it_waits_for_odometry_and_blocks_when_that_is_stale():
 
 def test_registration_gives_the_pose_between_base_frames():
     a, b = (20, 16.2, np.pi + 0.1), (19.4, 15.9, np.pi - 0.15)
-    pose = register(rgbd_keyframe(50, *b, evening=True), rgbd_keyframe(1, *a))
+    pose = metric_pose(rgbd_keyframe(50, *b, evening=True), rgbd_keyframe(1, *a), np.zeros(PATCHES, bool))
     error = between(between(planar_pose(*a), planar_pose(*b)), pose.reference_T_query)
     assert distance_of(error) < 0.02 and angle_of(error) < 0.01
     assert np.linalg.eigvalsh(pose.covariance).min() > 0 and np.diag(pose.covariance).max() < 0.01
@@ -252,7 +252,7 @@ def test_registration_gives_the_pose_between_base_frames():
         (lambda keyframe: dataclasses.replace(keyframe, base_T_camera=None), "tf_static"),
         (
             lambda keyframe: dataclasses.replace(keyframe, depth=encode_depth(decode_depth(keyframe.depth) * 2)),
-            "own depth",
+            "registration failed",
         ),
         (lambda _: rgbd_keyframe(50, 0, 12, -np.pi / 2), "registration failed"),
     ],

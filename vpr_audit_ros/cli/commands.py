@@ -151,10 +151,13 @@ def _fit_to_source(settings: Settings, source: Source) -> Settings:
     elif settings.recognizer != "builtin":
         raise AuditError(f"replaying images needs --matches or the builtin recognizer, not '{settings.recognizer}'")
     if settings.use_depth and not source.has_depth:
-        raise AuditError("use_depth is set, so give --depth-topic or --depth-dir")
+        raise AuditError("use_depth is set, so give --depth-topic, --depth-dir, --right-topic or --right-dir")
     if settings.use_odom and not source.odometry:
         raise AuditError("use_odom is set, so give --odom-topic or --odometry")
-    return settings.changed(use_depth=source.has_depth, use_odom=bool(source.odometry))
+    # The source has read the transforms, and gives odometry of the base.
+    return settings.changed(
+        use_depth=source.has_depth, stereo=source.is_stereo, use_odom=bool(source.odometry), odom_frame=""
+    )
 
 
 def _play_live(recording: Recording, settings: Settings, show_verdicts: bool, real_time: bool = False) -> RunLog:

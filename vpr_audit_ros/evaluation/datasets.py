@@ -70,7 +70,7 @@ def open_recording(path: Path, inputs: Inputs, settings: Settings) -> Dataset:
     asked = settings.recognizer == "candidates" or f"/{inputs.topic.lstrip('/')}" in recorded
     has_images = any(kind.endswith("Image") and not topic.endswith("audit_image") for topic, kind in bag.types.items())
     if asked or (recorded and not has_images):
-        return RecordedCandidates(bag, inputs)
+        return RecordedCandidates(bag, inputs, settings)
     return Recording(BagSource(bag, inputs, settings))
 
 
@@ -179,15 +179,14 @@ class RecordedCandidates(Dataset):
 
     recognizer = "candidates"
 
-    def __init__(self, bag: Bag, inputs: Inputs) -> None:
+    def __init__(self, bag: Bag, inputs: Inputs, settings: Settings) -> None:
         topics = topics_of(bag, [CANDIDATE_TYPE])
         self.bag = bag
         self._topic = find_topic(
             bag, inputs.topic or (topics[0] if len(topics) == 1 else "candidates"), [CANDIDATE_TYPE], "candidates"
         )
         self.source = Source(bag.path, bag.counts[self._topic], damage=bag.damage)
-        if inputs.odom_topic:
-            self.source.odometry = odometry_in(bag, inputs.odom_topic)
+        self.source.odometry = odometry_in(bag, inputs, settings)
         ends = (
             end
             for _, _, message in bag.messages([self._topic])

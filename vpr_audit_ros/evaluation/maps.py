@@ -8,8 +8,10 @@ import numpy as np
 
 from vpr_audit_ros.evaluation.run_log import Row, RunLog
 from vpr_audit_ros.evaluation.truth import Truth
-from vpr_audit_ros.gate.odometry import Fix, OdometryLog
-from vpr_audit_ros.gate.pose_graph import PoseGraph, odometry_between
+from vpr_audit_ros.gate.drift import Drift
+from vpr_audit_ros.gate.fixes import Fix
+from vpr_audit_ros.gate.odometry import OdometryLog
+from vpr_audit_ros.gate.pose_graph import PoseGraph
 from vpr_audit_ros.gate.uncertain import UncertainPose
 from vpr_audit_ros.sources.trajectory_files import g2o_text, tum_text
 from vpr_audit_ros.types import KeyframeRef, OdometrySample
@@ -42,6 +44,7 @@ def build_maps(run_log: RunLog, samples: Sequence[OdometrySample], truth: Truth 
     fixes = {keyframe: fix for keyframe in _places(run_log) if (fix := odometry.locate_query(keyframe))}
     if len(fixes) < 3:
         return None
+    drift = Drift(odometry.fixes, run_log.settings.trust_odom_covariance)
     stamps = [keyframe.stamp for keyframe in fixes]
     true_poses = [truth.poses.get(run_log.name(keyframe)) if truth else None for keyframe in fixes]
     known = [index for index, pose in enumerate(true_poses) if pose is not None]
@@ -52,11 +55,11 @@ def build_maps(run_log: RunLog, samples: Sequence[OdometrySample], truth: Truth 
 
     for name, rows in _variants(list(run_log.rows.values()), truth is not None).items():
         closures = [
-            (row.reference, row.query, UncertainPose.of_closure(row.pose, run_log.settings))
+            (row.reference, row.query, UncertainPose.of_closure(row.pose or row.loose_pose, run_log.settings))
             for row in rows
             if row.query in fixes and row.reference in fixes
         ]
-        graph = PoseGraph(odometry)
+        graph = PoseGraph(drift)
         for fix in fixes.values():
             graph.reach(fix)
         for reference, query, measured in closures:
@@ -68,7 +71,7 @@ def build_maps(run_log: RunLog, samples: Sequence[OdometrySample], truth: Truth 
             maps.errors[name] = trajectory_error(positions[known], maps.truth)
             maps.positions[name] = align(positions[known], maps.truth)(positions)
         if name == "gated":
-            maps.files["pose_graph.g2o"] = _g2o(fixes, poses, closures)
+            maps.files["pose_graph.g2o"] = _g2o(drift, fixes, poses, closures)
     return maps
 
 
@@ -91,13 +94,14 @@ def _variants(rows: list[Row], labelled: bool) -> dict[str, list[Row]]:
 
 
 def _g2o(
+    drift: Drift,
     fixes: dict[KeyframeRef, Fix],
     poses: list[np.ndarray],
     closures: list[tuple[KeyframeRef, KeyframeRef, UncertainPose]],
 ) -> str:
     keys = {keyframe: key for key, keyframe in enumerate(fixes)}
     steps = [
-        (a, b, odometry_between(fixes[a], fixes[b]))
+        (a, b, drift.between(fixes[a], fixes[b]))
         for a, b in itertools.pairwise(fixes)
         if fixes[a].track == fixes[b].track
     ]

@@ -11,9 +11,10 @@ from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.database import open_database
 from vpr_audit_ros.evaluation.match_files import Frames
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
-from vpr_audit_ros.gate.registration import register
+from vpr_audit_ros.gate.registration import metric_pose
 from vpr_audit_ros.gate.uncertain import flaw_of
 from vpr_audit_ros.images import Picture, keyframe_picture
+from vpr_audit_ros.retrieval.masks import read_mask
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import (
@@ -41,6 +42,8 @@ class Row:
     evidence: Evidence | None = None
     pose: RelativePose | None = None
     """The closure's, or for a pair that was not forwarded, the one that it would have had."""
+    loose_pose: RelativePose | None = None
+    """Of a closure from one camera."""
     outcome: Outcome = Outcome.ERROR
     confidence: float = math.nan
     reasoning: str = "no verdict came"
@@ -72,6 +75,7 @@ class RunLog:
         self.closure_delays: list[float] = []
         """In real time: seconds from each closure's query frame to its publication."""
         self._unregistered: list[Row] = []
+        self._mask = read_mask(settings.mask)
         self._store = KeyframeStore()
         self._stored: dict[KeyframeRef, int] = {}
         self._cache = cache or Cache()
@@ -103,7 +107,7 @@ class RunLog:
             if self.real_time:
                 self._put_off(row, query, reference)
             else:
-                _register(row, query, reference)
+                self._register(row, query, reference)
         return self.rows.setdefault(candidate.id, row)
 
     def add_verdict(self, verdict: Verdict) -> None:
@@ -119,13 +123,14 @@ class RunLog:
     def add_closure(self, closure: Closure) -> None:
         row = self.rows[closure.candidate_id]
         row.forwarded, row.pose = True, closure.pose
+        row.loose_pose = closure.bearing.loose if closure.bearing else None
         self.closures.append(closure)
 
     def catch_up(self) -> None:
         """Do the work that was put off."""
         while self._unregistered:
             if not (row := self._unregistered.pop()).forwarded:
-                _register(row, *(self._store.keyframe(self._stored[end]) for end in (row.query, row.reference)))
+                self._register(row, *(self._store.keyframe(self._stored[end]) for end in (row.query, row.reference)))
 
     def thumbnail(self, digest: str) -> bytes | None:
         found = self._thumbnails.execute("SELECT jpeg FROM thumbnails WHERE digest = ?", (digest,)).fetchone()
@@ -136,6 +141,10 @@ class RunLog:
             if keyframe.ref not in self._stored:
                 self._stored[keyframe.ref] = self._store.add(keyframe)
         self._unregistered.append(row)
+
+    def _register(self, row: Row, query: Keyframe, reference: Keyframe) -> None:
+        with contextlib.suppress(Blocked), blocking_on_faults():
+            row.pose = metric_pose(query, reference, self._mask)
 
     def _keep(self, image: Picture) -> str:
         if self.thumbnail(image.digest) is None:
@@ -151,8 +160,3 @@ class RunLog:
             opened.thumbnail((self._thumbnail_side,) * 2, Image.Resampling.BILINEAR, reducing_gap=1.0)
             opened.save(buffer, "JPEG", quality=55, optimize=True)
         return buffer.getvalue()
-
-
-def _register(row: Row, query: Keyframe, reference: Keyframe) -> None:
-    with contextlib.suppress(Blocked), blocking_on_faults():
-        row.pose = register(query, reference)

@@ -85,6 +85,7 @@ class Evaluation:
                 closer.ask_ahead([step.candidates[0] for step in block if step.candidates])
                 for step in block:
                     self._take(step, closer, run_log)
+            run_log.notes += [f"At the end, {closer.dispute}."] if closer.dispute else []
         source.require_a_usable_frame()
         return run_log
 

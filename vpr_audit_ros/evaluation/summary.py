@@ -5,11 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import gtsam
 import numpy as np
+from scipy.special import chdtri
 
 from vpr_audit_ros.evaluation import metrics
 from vpr_audit_ros.evaluation.run_log import Row, RunLog
 from vpr_audit_ros.evaluation.truth import Truth
+from vpr_audit_ros.gate.uncertain import UncertainPose
 from vpr_audit_ros.poses import angle_of, between, distance_of
 from vpr_audit_ros.types import Code, KeyframeRef, Outcome
 
@@ -91,16 +94,21 @@ def _revisits(run_log: RunLog, truth: Truth, queries: Sequence[str]) -> set[str]
 
 
 def _pose_error(run_log: RunLog, truth: Truth) -> dict[str, Any]:
-    errors = []
+    errors, covered = [], []
     for row in run_log.rows.values():
         query, reference = (truth.poses.get(run_log.name(keyframe)) for keyframe in (row.query, row.reference))
         if row.forwarded and row.pose and query is not None and reference is not None and truth.oriented:
             error = between(between(reference, query), row.pose.reference_T_query)
             errors.append((distance_of(error), math.degrees(angle_of(error))))
+            true = UncertainPose(gtsam.Pose3(between(reference, query)), np.zeros((6, 6)))
+            covered.append(UncertainPose.of_closure(row.pose, run_log.settings).surprise(true) <= chdtri(6, 0.05))
     if not errors:
         return {}
-    metres, degrees = np.median(errors, 0).tolist()
-    return {"median_pose_error": {"metres": metres, "degrees": degrees}}
+    return {
+        "median_pose_error": dict(zip(("metres", "degrees"), np.median(errors, 0).tolist(), strict=True)),
+        "worst_pose_error": dict(zip(("metres", "degrees"), np.max(errors, 0).tolist(), strict=True)),
+        "poses_within_95": float(np.mean(covered)),
+    }
 
 
 def _compare_with_baselines(top: list[Row], summary: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from cachetools import FIFOCache
 
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
-from vpr_audit_ros.gate.consistency import Consistency, Link
+from vpr_audit_ros.gate.consistency import Consistency
+from vpr_audit_ros.gate.links import Link
 from vpr_audit_ros.gate.sightings import Sightings
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.stretches import are_neighbours
@@ -69,7 +70,7 @@ class Admission:
         """Raises Blocked if the closure fails a check by itself. `vouches` says that it may release doubtful ones."""
         link = self.consistency.place(closure) if self.consistency else None
         new = _Accepted(closure, link, doubtful)
-        risk = self._test(new)
+        risk = self._test(new, may_dispute=not doubtful)
         # A closure that leaves the map as it is cannot vouch for one that moves it, nor one doubt for another.
         vouchers = (held for held in self.held if held.risky and not (doubtful and held.doubtful))
         must_wait = not any(self._agree(held, new) for held in vouchers) if risk else doubtful
@@ -109,8 +110,8 @@ class Admission:
     def _is_old(self, keyframe: KeyframeRef, now: KeyframeRef) -> bool:
         return keyframe.run != now.run or now.stamp - keyframe.stamp > self._hold_time
 
-    def _test(self, accepted: _Accepted) -> str:
-        return self.consistency.test(accepted.link) if self.consistency and accepted.link else ""
+    def _test(self, accepted: _Accepted, may_dispute: bool = False) -> str:
+        return self.consistency.test(accepted.link, may_dispute) if self.consistency and accepted.link else ""
 
     def _agree(self, earlier: _Accepted, new: _Accepted) -> bool:
         a, b = earlier.closure, new.closure

@@ -1,44 +1,57 @@
 """Testing a closure against the trajectory's uncertainty and the closures before it."""
 
+import logging
 import math
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import chdtri
 
 from vpr_audit_ros.gate.blocking import Blocked
 from vpr_audit_ros.gate.calibration import Calibration
-from vpr_audit_ros.gate.odometry import Fix, OdometryLog
-from vpr_audit_ros.gate.pose_graph import PoseGraph
+from vpr_audit_ros.gate.disputes import Disputes, Run, lost_before
+from vpr_audit_ros.gate.drift import Drift
+from vpr_audit_ros.gate.links import Link
+from vpr_audit_ros.gate.odometry import OdometryLog
+from vpr_audit_ros.gate.place_graph import PlaceGraph
 from vpr_audit_ros.gate.uncertain import UncertainPose, isotropic
 from vpr_audit_ros.poses import angle_of, distance_of
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Closure, Code
+
+log = logging.getLogger(__name__)
 
 _HARMLESS_RADIANS, _HARMLESS_METRES = math.radians(2), 0.1
 _HARMLESS = isotropic(_HARMLESS_RADIANS**2, _HARMLESS_METRES**2)
 """A correction that is plausible under this and the closure's own noise does not move the map far."""
 _LEAST_INFORMATION = 0.5
 """In nats."""
-
-
-@dataclass(frozen=True, eq=False)
-class Link:
-    """A closure, placed on the odometry."""
-
-    query: Fix
-    reference: Fix | None
-    """None in an earlier run whose odometry is unknown."""
-    measured: UncertainPose
-    metric: bool
+_PIN_METRES = 1.0
 
 
 class Consistency:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self._level = settings, settings.consistency_level
         self.odometry = OdometryLog(settings, settings.map_path)
-        self._graph = PoseGraph(self.odometry)
-        self._calibration = Calibration(settings.consistency_level)
+        self.graph = PlaceGraph(Drift(self.odometry.fixes, settings.trust_odom_covariance))
+        self._calibration, self._disputes = Calibration(self._level), Disputes(self._level)
+        self.overruled: list[str] = []
+        """Why, for each time that odometry was."""
+
+    @property
+    def dispute(self) -> str:
+        """A message while closures and odometry disagree, and the data cannot say which is right."""
+        if (run := self._disputes.longest) is None:
+            return ""
+        return (
+            f"{run.count} strong closures over {run.metres:.0f} m all contradict odometry in the same way. Either this "
+            "place has a twin, or odometry is wrong; if you know that it is, call the gate's trust_closures"
+        )
+
+    def trust_closures(self) -> bool:
+        """The operator's ruling on a dispute. False if there is none."""
+        if run := self._disputes.longest:
+            self._overrule(run, lost_before(run, self.graph.drift), "the operator said so")
+        return run is not None
 
     def place(self, closure: Closure) -> Link:
         query, reference = self.odometry.locate_query(closure.query), self.odometry.locate(closure.reference)
@@ -46,60 +59,76 @@ class Consistency:
             raise Blocked(Code.NO_ODOMETRY, "odometry is stale: there is none at the query's stamp")
         if reference is None and closure.reference.run == closure.query.run:
             raise Blocked(Code.NO_ODOMETRY, "there is no odometry at the reference's stamp")
-        return Link(
-            query,
-            reference,
-            UncertainPose.of_closure(closure.pose, self._settings),
-            closure.pose is not None,
-        )
+        return Link(closure, query, reference, UncertainPose.of_closure(closure.constraint, self._settings))
 
-    def test(self, link: Link) -> str:
+    def test(self, link: Link, may_dispute: bool = False) -> str:
         """Raises Blocked if odometry rules the closure out. Else says why it needs a second one, if it does."""
-        if link.reference is None or not self._graph.connected(link.reference, link.query):
+        if link.reference is None or not self.graph.connected(link.reference, link.query):
             return "no odometry links it to that earlier run"
-        predicted = self._graph.relative(link.reference, link.query)
+        predicted = self.graph.relative(link.reference, link.query)
         correction = predicted.pose.between(link.measured.pose).matrix()
         size = f"{distance_of(correction):.2f} m and {math.degrees(angle_of(correction)):.0f} degrees"
-        limit = self._stated_limit(link)
+        limit = link.limit(self._level)
         # A closure with no pose is off by where the camera stood, which is no noise to be learned.
-        if link.metric and (distance_of(correction) > _HARMLESS_METRES or angle_of(correction) > _HARMLESS_RADIANS):
+        if link.metric and not _is_harmless(predicted, link):
             limit = self._calibration.tighten(limit, _position_variance(predicted, link))
-        if not (surprise := predicted.surprise(link.measured)) <= limit:
+        if not (surprise := link.surprise_at(predicted)) <= limit:
+            if may_dispute and self._wins_dispute(link):
+                return self.test(link)
             why = f"it contradicts odometry by {size} (chi-squared {surprise:.1f}, limit {limit:.1f})"
-            raise Blocked(Code.CONTRADICTS_ODOMETRY, why)
-        far = UncertainPose(predicted.pose, _HARMLESS).surprise(link.measured) > self._stated_limit(link)
+            raise Blocked(Code.CONTRADICTS_ODOMETRY, f"{why}; {self.dispute}" if may_dispute and self.dispute else why)
+        far = link.surprise_at(UncertainPose(predicted.pose, _HARMLESS)) > link.limit(self._level)
         return f"it would move the map by {size}" if far else ""
 
-    def agree(self, first: Link, second: Link) -> bool | None:
+    def agree(self, first: Link, second: Link, drift: Drift | None = None) -> bool | None:
         """Whether two closures and the odometry between their ends form a closed cycle. None if that is unknown."""
-        graph = self._graph
+        graph = self.graph
         if first.reference is None or second.reference is None:
             return None
         if not (graph.connected(first.query, second.query) and graph.connected(first.reference, second.reference)):
             return False
         around = (
-            graph.relative(second.reference, first.reference)
+            graph.relative(second.reference, first.reference, drift)
             @ first.measured
-            @ graph.relative(first.query, second.query)
+            @ graph.relative(first.query, second.query, drift)
         )
-        return around.surprise(second.measured) <= self._stated_limit(second)
+        return second.surprise_at(around) <= second.limit(self._level)
 
     def add(self, link: Link) -> None:
         """A closure that tells the graph little is left out. That keeps it sparse, and only loosens the test."""
         if link.reference is None:
             return
-        if self._graph.connected(link.reference, link.query):
-            predicted = self._graph.relative(link.reference, link.query)
+        if self.graph.connected(link.reference, link.query):
+            predicted, _, last_pinned = self.graph.way(link.reference, link.query)
+            self._disputes.clear()  # the map holds the place where odometry says that the robot is
             if link.metric:
-                self._calibration.observe(_position_variance(predicted, link), predicted.surprise(link.measured))
-            known, measured = predicted.covariance, link.measured.covariance
-            if np.linalg.slogdet(known + measured)[1] - np.linalg.slogdet(measured)[1] < 2 * _LEAST_INFORMATION:
+                self._calibration.observe(_position_variance(predicted, link), link.surprise_at(predicted))
+            is_repeat = last_pinned.metres_to(link.query) < _PIN_METRES and _is_harmless(predicted, link)
+            if is_repeat or predicted.information_in(link.measured) < _LEAST_INFORMATION:
                 return
-        self._graph.add_closure(link.reference, link.query, link.measured)
-        self._graph.settle()
+        self.graph.add_closure(link.reference, link.query, link.measured)
 
-    def _stated_limit(self, link: Link) -> float:
-        return float(chdtri(6 if link.metric else 3, 1 - self._settings.consistency_level))
+    def _wins_dispute(self, link: Link) -> bool:
+        lenient = replace(self.graph.drift, trusts_covariance=False)
+        run = self._disputes.hear(link, lambda first, second: self.agree(first, second, lenient))
+        if fault := self._disputes.fault_behind(run, self.graph):
+            self._overrule(run, *fault)
+        return fault is not None
+
+    def _overrule(self, run: Run, drift: Drift, why: str) -> None:
+        """The run's closures stay blocked, but the next are tested against them."""
+        self.graph.drift, self._calibration = drift, Calibration(self._level)
+        self._disputes.clear()
+        for link in (run.first, run.previous):
+            assert link.reference is not None
+            self.graph.add_closure(link.reference, link.query, link.measured)
+        self.overruled.append(f"{run.count} closures overruled odometry: {why}")
+        log.warning("%s", self.overruled[-1])
+
+
+def _is_harmless(predicted: UncertainPose, link: Link) -> bool:
+    correction = predicted.pose.between(link.measured.pose).matrix()
+    return distance_of(correction) <= _HARMLESS_METRES and angle_of(correction) <= _HARMLESS_RADIANS
 
 
 def _position_variance(predicted: UncertainPose, link: Link) -> float:

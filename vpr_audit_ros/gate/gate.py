@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 from vpr_audit_ros.gate.admission import Admission
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
-from vpr_audit_ros.gate.registration import register
+from vpr_audit_ros.gate.registration import bearing_if_any, metric_pose
 from vpr_audit_ros.gate.support import Support, belief, can_vouch, log_odds_of_accept, support_of
 from vpr_audit_ros.gate.uncertain import flaw_of
+from vpr_audit_ros.retrieval.masks import read_mask
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import (
     Candidate,
@@ -41,7 +42,9 @@ class Gate:
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.monotonic) -> None:
         self._settings, self._clock = settings, clock
         self._admission = Admission(settings)
-        self.odometry = self._admission.consistency.odometry if self._admission.consistency else None
+        self.consistency = self._admission.consistency
+        self.odometry = self.consistency.odometry if self.consistency else None
+        self._mask = read_mask(settings.mask)
         self._pending: OrderedDict[str, tuple[Candidate, float]] = OrderedDict()
         """Those whose turn has not come. One that was settled early keeps its turn, as that moves capture time on."""
         self._decisions: dict[str, tuple[Verdict, float]] = {}
@@ -178,7 +181,11 @@ class Gate:
         if support == Support.NONE:
             why = "the evidence for it is too weak" if evidence else "it came with no evidence"
             raise Blocked(Code.UNSUPPORTED, f"the judge accepts it, but {why}")
-        pose = candidate.pose or (register(query, reference) if self._settings.use_depth else None)
+        pose, bearing = candidate.pose, None
+        if pose is None and self._settings.use_depth:
+            pose = metric_pose(query, reference, self._mask)
+        elif pose is None and self._settings.use_odom:
+            bearing = bearing_if_any(query, reference, self._mask, self._settings.place_sigma)
         confidence = belief(log_odds) if self._settings.corroborate else verdict.confidence
-        closure = Closure(candidate.id, query.ref, reference.ref, confidence, pose)
+        closure = Closure(candidate.id, query.ref, reference.ref, confidence, pose, bearing)
         return self._admission.admit(closure, support == Support.DOUBTFUL, can_vouch(evidence, self._settings))

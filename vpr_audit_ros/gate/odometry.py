@@ -1,75 +1,57 @@
 """Odometry as one continuous track with a growing uncertainty, whatever the source does."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from vpr_audit_ros.database import open_database
-from vpr_audit_ros.poses import angle_of, between, distance_of, interpolate
+from vpr_audit_ros.gate.fixes import Fix, FixStore
+from vpr_audit_ros.poses import angle_of, between, distance_of
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import SECOND, TIME_JUMP, KeyframeRef, OdometrySample
 
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS fixes (track INTEGER, stamp INTEGER, numbers BLOB, PRIMARY KEY (track, stamp)) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS runs (run TEXT, track INTEGER, PRIMARY KEY (run, track));
-"""
 _RESTART_GAP = 60 * SECOND
 _TOP_SPEED, _TOP_ACCELERATION, _TOP_TURN_RATE = 50.0, 8.0, 6.0
 _RESET_VARIANCE = 9999.0
 """What RTAB-Map's odometry reports on the first message after a reset."""
 
 
-@dataclass(frozen=True, eq=False)
-class Fix:
-    """Where the robot was. A track ends only where nothing links it to the next: a new day, or time running back."""
-
-    track: int
-    stamp: int
-    pose: np.ndarray
-    variance: np.ndarray
-    """Of rotation and translation, summed since the track began."""
-
-
 class OdometryLog:
     def __init__(self, settings: Settings, map_path: str = "") -> None:
         self._settings = settings
-        self._db = open_database(
-            Path(map_path, "odometry.sqlite") if map_path else None, _SCHEMA, {"format version": "1"}
+        self._drifts = (
+            math.radians(settings.rotation_drift) ** 2,
+            math.radians(settings.turning_drift) ** 2,
+            settings.translation_drift**2,
         )
-        self.latest = self._first("ORDER BY track DESC, stamp DESC")
+        self.fixes = FixStore(map_path, round(settings.odom_max_gap * SECOND), self._worst_of)
         self.resets = 0
         self._previous: OdometrySample | None = None
         self._speed: float | None = None
         self._last_query: tuple[KeyframeRef, int] | None = None
         self._first_track = math.inf
 
+    @property
+    def latest(self) -> Fix | None:
+        return self.fixes.latest
+
     def close(self) -> None:
-        self._db.close()
+        self.fixes.close()
 
     def add(self, sample: OdometrySample) -> None:
         """A sample with no valid pose, as from odometry that is lost, leaves a gap."""
-        previous, latest = self._previous, self.latest
+        previous, latest, resets = self._previous, self.latest, self.resets
         if not np.isfinite(sample.odom_T_base).all() or (previous and 0 <= previous.stamp - sample.stamp <= TIME_JUMP):
             return
         if previous is None and latest is not None:
             previous = self._resumable(latest, sample)
         if latest is None or previous is None or sample.stamp < previous.stamp:
-            fix, self._speed = (
-                Fix(latest.track + 1 if latest else 0, sample.stamp, sample.odom_T_base, np.zeros(2)),
-                None,
-            )
+            fix = Fix(latest.track + 1 if latest else 0, sample.stamp, sample.odom_T_base, np.zeros(5))
+            self._speed = None
         else:
-            step, variance = self._step(previous, sample)
-            fix = Fix(latest.track, sample.stamp, latest.pose @ step, latest.variance + variance)
-        self._previous, self.latest, self._first_track = sample, fix, min(self._first_track, fix.track)
-        numbers = np.concatenate([fix.pose[:3].ravel(), fix.variance, sample.odom_T_base[:3].ravel()])
-        with self._db:
-            self._db.execute(
-                "INSERT INTO fixes VALUES (?, ?, ?)", (fix.track, fix.stamp, numbers.astype("<f8").tobytes())
-            )
+            step, growth = self._step(previous, sample)
+            fix = Fix(latest.track, sample.stamp, latest.pose @ step, latest.sums + growth, sample.stamp - latest.stamp)
+        self.fixes.add(fix, sample.odom_T_base, is_break=self.resets > resets)
+        self._previous, self._first_track = sample, min(self._first_track, fix.track)
 
     def has_reached(self, query: KeyframeRef) -> bool:
         """Whether waiting longer could not help to locate a query."""
@@ -85,19 +67,12 @@ class OdometryLog:
         fix = None if self._previous is None else self._search(query, self._earliest_track(query))
         if fix is not None:
             self._last_query = query, fix.track
-            with self._db:
-                self._db.execute("INSERT OR IGNORE INTO runs VALUES (?, ?)", (query.run, fix.track))
+            self.fixes.note_run(query.run, fix.track)
         return fix
 
     def locate(self, keyframe: KeyframeRef) -> Fix | None:
-        tracks = self._db.execute("SELECT track FROM runs WHERE run = ?", (keyframe.run,)).fetchall()
-        return next(filter(None, (self._at(track, keyframe.stamp) for (track,) in tracks)), None)
-
-    def history(self) -> Iterator[Fix]:
-        return self._select("ORDER BY track, stamp")
-
-    def fixes(self, track: int, after: int, before: int) -> Iterator[Fix]:
-        return self._select("WHERE track = ? AND stamp > ? AND stamp < ? ORDER BY stamp", track, after, before)
+        found = (self.fixes.at(track, keyframe.stamp) for track in self.fixes.tracks_of(keyframe.run))
+        return next(filter(None, found), None)
 
     def _earliest_track(self, query: KeyframeRef) -> int:
         if self._last_query is None:
@@ -107,68 +82,52 @@ class OdometryLog:
 
     def _search(self, query: KeyframeRef, earliest: int) -> Fix | None:
         assert self.latest is not None
-        return next(
-            filter(None, (self._at(track, query.stamp) for track in range(earliest, self.latest.track + 1))), None
-        )
-
-    def _at(self, track: int, stamp: int) -> Fix | None:
-        before = self._first("WHERE track = ? AND stamp <= ? ORDER BY stamp DESC", track, stamp)
-        if before is None or before.stamp == stamp:
-            return before
-        after = self._first("WHERE track = ? AND stamp > ? ORDER BY stamp", track, stamp)
-        if after is None or after.stamp - before.stamp > self._settings.odom_max_gap * SECOND:
-            return None
-        share = (stamp - before.stamp) / (after.stamp - before.stamp)
-        variance = before.variance + share * (after.variance - before.variance)
-        return Fix(track, stamp, interpolate(before.pose, after.pose, share), variance)
+        found = (self.fixes.at(track, query.stamp) for track in range(earliest, self.latest.track + 1))
+        return next(filter(None, found), None)
 
     def _resumable(self, stored: Fix, sample: OdometrySample) -> OdometrySample | None:
         """The last sample before a restart, if the source has carried on from it."""
-        query = "SELECT numbers FROM fixes WHERE track = ? AND stamp = ?"
-        numbers = np.frombuffer(self._db.execute(query, (stored.track, stored.stamp)).fetchone()[0], "<f8")
-        last = OdometrySample(stored.stamp, _pose(numbers[14:]), math.inf, math.inf, sample.frame_id)
-        return last if 0 < sample.stamp - last.stamp < _RESTART_GAP and not self._is_reset(last, sample) else None
+        last = OdometrySample(stored.stamp, self.fixes.source_pose, math.inf, math.inf, sample.frame_id)
+        is_soon = 0 < sample.stamp - last.stamp < _RESTART_GAP
+        return (
+            last
+            if is_soon and not self._is_reset(last, sample, between(last.odom_T_base, sample.odom_T_base))
+            else None
+        )
 
-    def _step(self, previous: OdometrySample, sample: OdometrySample) -> tuple[np.ndarray, np.ndarray]:
-        seconds = (sample.stamp - previous.stamp) / SECOND
-        if self._is_reset(previous, sample):
+    def _step(self, previous: OdometrySample, sample: OdometrySample) -> tuple[np.ndarray, list[float]]:
+        """And what it adds to a fix's sums."""
+        seconds, step = (sample.stamp - previous.stamp) / SECOND, between(previous.odom_T_base, sample.odom_T_base)
+        if self._is_reset(previous, sample, step):
             # The frame moved, not the robot: it is still about where it was.
             self.resets += 1
-            return np.eye(4), np.array([min(0.05 + seconds, math.pi), 0.1 + max(self._speed or 0, 1) * seconds]) ** 2
-        step, settings = between(previous.odom_T_base, sample.odom_T_base), self._settings
-        distance = distance_of(step)
+            doubt = [min(0.05 + seconds, math.pi) ** 2, (0.1 + max(self._speed or 0, 1) * seconds) ** 2]
+            return np.eye(4), [*doubt, *doubt, 0]
+        rotation, translation, distance = worst = self._worst_of(step)
         self._speed = distance / seconds
-        per_metre, per_radian = np.radians([settings.rotation_drift, settings.turning_drift]) ** 2
-        worst = np.array([per_metre * distance + per_radian * angle_of(step), settings.translation_drift**2 * distance])
         # Sources report zero, a constant or a placeholder as often as the truth. Only growth says anything.
-        growth = np.array([
-            sample.rotation_variance - previous.rotation_variance,
-            sample.translation_variance - previous.translation_variance,
-        ])  # fmt: skip
-        return step, np.where(growth > 0, np.minimum(growth, worst), worst)
+        turned = sample.rotation_variance - previous.rotation_variance
+        moved = sample.translation_variance - previous.translation_variance
+        return step, [
+            turned if 0 < turned < rotation else rotation,
+            moved if 0 < moved < translation else translation,
+            *worst,
+        ]
 
-    def _is_reset(self, previous: OdometrySample, sample: OdometrySample) -> bool:
-        seconds = (sample.stamp - previous.stamp) / SECOND
-        step = between(previous.odom_T_base, sample.odom_T_base)
+    def _worst_of(self, step: np.ndarray) -> list[float]:
+        """The variances of rotation and translation by the drift settings, and the distance."""
+        (per_metre, per_radian, along), distance = self._drifts, distance_of(step)
+        return [per_metre * distance + per_radian * angle_of(step), along * distance, distance]
+
+    def _is_reset(self, previous: OdometrySample, sample: OdometrySample, step: np.ndarray) -> bool:
+        seconds, distance = (sample.stamp - previous.stamp) / SECOND, distance_of(step)
         speed = _TOP_SPEED if self._speed is None else min(self._speed + _TOP_ACCELERATION * seconds, _TOP_SPEED)
         at_origin = distance_of(sample.odom_T_base) < 1e-3 and angle_of(sample.odom_T_base) < 1e-3
         coasted = 2 * (self._speed or 0) * seconds if seconds <= self._settings.odom_max_gap else 0
         return (
             sample.frame_id != previous.frame_id
             or sample.translation_variance - previous.translation_variance >= _RESET_VARIANCE / 2
-            or distance_of(step) > 0.5 + speed * seconds
+            or distance > 0.5 + speed * seconds
             or angle_of(step) > 0.5 + _TOP_TURN_RATE * seconds
-            or (at_origin and distance_of(step) > 0.2 + coasted)
+            or (at_origin and distance > 0.2 + coasted)
         )
-
-    def _first(self, clause: str, *values: int) -> Fix | None:
-        return next(iter(list(self._select(f"{clause} LIMIT 1", *values))), None)
-
-    def _select(self, clause: str, *values: int) -> Iterator[Fix]:
-        for track, stamp, blob in self._db.execute(f"SELECT track, stamp, numbers FROM fixes {clause}", values):
-            numbers = np.frombuffer(blob, "<f8")
-            yield Fix(track, stamp, _pose(numbers[:12]), numbers[12:14])
-
-
-def _pose(top_rows: np.ndarray) -> np.ndarray:
-    return np.vstack([top_rows.reshape(3, 4), [0, 0, 0, 1]])

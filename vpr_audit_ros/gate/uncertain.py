@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import gtsam
 import numpy as np
 
+from vpr_audit_ros.poses import swap_halves
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import RelativePose
-
-_ROTATION_FIRST = np.ix_([3, 4, 5, 0, 1, 2], [3, 4, 5, 0, 1, 2])
 
 
 def isotropic(rotation_variance: float, translation_variance: float) -> np.ndarray:
@@ -40,7 +39,7 @@ class UncertainPose:
         """A closure with no pose says only "somewhere near here, facing any way"."""
         if measured is None:
             return cls(gtsam.Pose3(), isotropic(math.pi**2, settings.place_sigma**2))
-        return cls(gtsam.Pose3(measured.reference_T_query), covariance_of(measured, settings)[_ROTATION_FIRST])
+        return cls(gtsam.Pose3(measured.reference_T_query), swap_halves(covariance_of(measured, settings)))
 
     def __matmul__(self, other: "UncertainPose") -> "UncertainPose":
         carry = other.pose.inverse().AdjointMap()
@@ -49,6 +48,15 @@ class UncertainPose:
     def inverse(self) -> "UncertainPose":
         carry = self.pose.AdjointMap()
         return UncertainPose(self.pose.inverse(), carry @ self.covariance @ carry.T)
+
+    @property
+    def entropy(self) -> float:
+        """In nats, less a constant."""
+        return float(np.linalg.slogdet(self.covariance)[1]) / 2
+
+    def information_in(self, other: "UncertainPose") -> float:
+        """The nats that another estimate of this pose would add."""
+        return UncertainPose(self.pose, self.covariance + other.covariance).entropy - other.entropy
 
     def surprise(self, other: "UncertainPose") -> float:
         """The squared Mahalanobis distance between two independent estimates of one pose."""

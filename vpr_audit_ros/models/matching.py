@@ -23,6 +23,11 @@ def distinctness(patches: np.ndarray) -> np.ndarray:
 
 def match_patches(query: np.ndarray, references: Sequence[np.ndarray]) -> np.ndarray:
     """A row a reference, a column a patch of the query: is its match mutual, and displaced as nearby matches are?"""
+    return partners_of(query, references) >= 0
+
+
+def partners_of(query: np.ndarray, references: Sequence[np.ndarray]) -> np.ndarray:
+    """For each such patch its match, and for the others -1."""
     partner = np.empty((len(references), PATCHES), np.intp)
     mutual = np.empty((len(references), PATCHES), bool)
     every_patch = np.arange(PATCHES)
@@ -30,7 +35,7 @@ def match_patches(query: np.ndarray, references: Sequence[np.ndarray]) -> np.nda
         table = int8_products(query, reference)
         partner[row] = table.argmax(1)
         mutual[row] = table[every_patch, partner[row]] >= table.max(0)[partner[row]]
-    return mutual & (_count_supporters(partner, mutual) >= _SUPPORTERS)
+    return np.where(mutual & (_count_supporters(partner, mutual) >= _SUPPORTERS), partner, -1)
 
 
 def _count_supporters(partner: np.ndarray, mutual: np.ndarray) -> np.ndarray:

@@ -1,23 +1,22 @@
 """The camera's topics, joined into frames."""
 
-import dataclasses
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from geometry_msgs.msg import TransformStamped
-from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
-from vpr_audit_ros.nodes.base import AuditNode
+from vpr_audit_ros.nodes.base import ERROR, AuditNode
 from vpr_audit_ros.nodes.inputs import Input
 from vpr_audit_ros.nodes.qos import LATCHED
-from vpr_audit_ros.poses import StaticFrames
+from vpr_audit_ros.nodes.transforms import listen_to_static
 from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
 from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_links, read_stamp
-from vpr_audit_ros.sources.mounting import find_mounting, why_unmounted
-from vpr_audit_ros.types import Camera, Frame
+from vpr_audit_ros.sources.rig import Rig
+from vpr_audit_ros.types import Frame
 
 _PATIENCE = 5.0
 """Seconds for which an image waits for its depth, and the first images for their calibration."""
@@ -26,39 +25,37 @@ _MAX_EARLY = 8
 
 class CameraInput:
     def __init__(self, node: AuditNode, on_frame: Callable[[Frame], None]) -> None:
-        self._node, self._on_frame = node, on_frame
-        self._pairing = DepthPairing(node.settings.use_depth)
-        self._tree = StaticFrames()
-        self._camera: Camera | None = None
+        self._node, self._on_frame, settings = node, on_frame, node.settings
+        self._pairing = DepthPairing(settings.use_depth, settings.stereo)
+        self._rig = Rig(settings, node.resolve_topic_name("image"))
         self._last_image = time.monotonic()
         self._early: list[Frame] = []
         self._calibration_due = math.inf
         self._inputs = [Input(node, "image", (Image, CompressedImage), self._hear_image, 5)]
-        if node.settings.use_depth:
-            self._inputs.append(Input(node, "depth", (Image, CompressedImage), self._hear_depth, 5))
-            self._info = Input(node, "camera_info", (CameraInfo,), self._hear_info, 5)
-            node.create_subscription(
-                TransformStamped, "camera_mounting", lambda link: read_links([link], self._tree), LATCHED
-            )
-            self._listen_to_tf()
+        self._unheard: dict[str, Input] = {}
+        """The CameraInfo topics that have said nothing yet."""
+        if settings.use_depth:
+            second = "right" if settings.stereo else "depth"
+            self._inputs.append(Input(node, second, (Image, CompressedImage), self._hear_depth, 5))
             node.every(0.5, self._release)
+        if settings.use_depth or settings.use_odom:
+            for topic in ("camera_info", "right_camera_info")[: 1 + settings.stereo]:
+                self._unheard[topic] = Input(node, topic, (CameraInfo,), partial(self._hear_info, topic), 5)
+            node.create_subscription(
+                TransformStamped, "camera_mounting", lambda link: read_links([link], self._rig.optical_links), LATCHED
+            )
+            listen_to_static(node, self._rig.tree)
 
     def problems(self) -> list[str]:
-        uncalibrated = [self._info.silence()] if self._node.settings.use_depth and self._camera is None else []
-        return [problem for problem in [*(each.silence() for each in self._inputs), *uncalibrated] if problem]
+        needed = [*self._inputs, *(self._unheard.values() if self._node.settings.use_depth else ())]
+        return [problem for each in needed if (problem := each.silence())]
 
-    def _listen_to_tf(self) -> None:
-        try:
-            from tf2_msgs.msg import TFMessage
-        except ImportError:  # the ROS wheels lack it; frames with no mounting are reported as they come
-            return
-        qos = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        self._node.create_subscription(
-            TFMessage, "/tf_static", lambda message: read_links(message.transforms, self._tree), qos
-        )
-
-    def _hear_info(self, message: CameraInfo) -> None:
-        self._camera = read_camera(message)
+    def _hear_info(self, topic: str, message: CameraInfo) -> None:
+        self._unheard.pop(topic, None)
+        if topic == "camera_info":
+            self._rig.camera = read_camera(message)
+        else:
+            self._rig.right_camera = read_camera(message)
 
     def _stamp(self, message: Any) -> int:
         """A driver that leaves stamps at zero gets the time of arrival."""
@@ -70,27 +67,25 @@ class CameraInput:
         self._release()
 
     def _hear_depth(self, message: Any) -> None:
+        if not self._node.settings.stereo:
+            self._rig.depth_frame = message.header.frame_id
         self._pairing.add_depth(self._stamp(message), read_image(message))
         self._release()
 
     def _release(self) -> None:
         frames = self._pairing.take(everything=time.monotonic() - self._last_image > _PATIENCE)
-        for frame in self._calibrated(frames) if self._node.settings.use_depth else frames:
-            self._on_frame(frame)
+        for frame in self._once_calibrated(frames) if self._node.settings.use_depth else frames:
+            self._on_frame(self._rig.calibrated(frame) if self._rig.camera else frame)
 
-    def _calibrated(self, frames: list[Frame]) -> list[Frame]:
+    def _once_calibrated(self, frames: list[Frame]) -> list[Frame]:
         """The first images can overtake their calibration, and a keyframe without it never gets a pose. They wait."""
-        frames, self._early = [self._with_calibration(frame) for frame in self._early + frames], []
-        unplaced = [frame for frame in frames if frame.base_T_camera is None]
-        if frames and (unplaced or self._camera is None):
+        frames, self._early = self._early + frames, []
+        flaw = self._rig.flaw(frames[-1].frame_id) if frames else ""
+        if frames and (flaw or self._unheard):
             self._calibration_due = min(self._calibration_due, time.monotonic() + _PATIENCE)
             if time.monotonic() < self._calibration_due:
                 self._early = frames[-_MAX_EARLY:]
                 return []
-        if unplaced:
-            self._node.report("mounting", why_unmounted(self._node.settings, unplaced[0].frame_id))
+        if flaw:
+            self._node.report("calibration", f"closures are blocked: {flaw}", ERROR)
         return frames
-
-    def _with_calibration(self, frame: Frame) -> Frame:
-        mounting = find_mounting(self._node.settings, self._tree, frame.frame_id)
-        return dataclasses.replace(frame, camera=self._camera, base_T_camera=mounting)

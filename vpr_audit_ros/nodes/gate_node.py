@@ -3,18 +3,18 @@
 import sqlite3
 import uuid
 
-from nav_msgs.msg import Odometry
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from vpr_audit_ros import msg
+from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.gate import Gate
 from vpr_audit_ros.nodes.base import ERROR, AuditNode, spin
-from vpr_audit_ros.nodes.inputs import Input
+from vpr_audit_ros.nodes.odometry import OdometryInput
 from vpr_audit_ros.nodes.qos import CLOSURES, EVENTS, LATCHED, RELIABLE
 from vpr_audit_ros.nodes.to_ros import closure_message, event_message, read_sighting, read_verdict
-from vpr_audit_ros.sources.from_ros import read_candidate, read_odometry
-from vpr_audit_ros.types import GateEvent, GateState
+from vpr_audit_ros.sources.from_ros import read_candidate
+from vpr_audit_ros.types import GateEvent, GateState, OdometrySample
 
 
 class GateNode(AuditNode):
@@ -27,8 +27,9 @@ class GateNode(AuditNode):
         self.create_subscription(msg.Verdict, "decisions", self._hear_decision, RELIABLE)
         if self.settings.recognizer == "matches":
             self.create_subscription(msg.FrameReport, "frames", self._hear_frame, RELIABLE)
-        self._odometry = Input(self, "odom", (Odometry,), self._hear_odometry, 2000) if self.settings.use_odom else None
+        self._odometry = OdometryInput(self, self._hear_odometry) if self.settings.use_odom else None
         self.create_service(Trigger, "~/flush", self._flush)
+        self.create_service(Trigger, "~/trust_closures", self._trust_closures)
         self.create_publisher(String, "gate_started", LATCHED).publish(String(data=uuid.uuid4().hex))
         self.every(0.05, lambda: self._publish(self._gate.step()))
 
@@ -36,8 +37,13 @@ class GateNode(AuditNode):
         self.counts["pending"] = len(self._gate)
         if self._odometry and (silence := self._odometry.silence()):
             self.report("odometry", f"{silence}, so closures are blocked", ERROR)
-        if self._gate.odometry is not None:
-            self.counts["odometry resets"] = self._gate.odometry.resets
+        if (consistency := self._gate.consistency) is not None:
+            self.counts["odometry resets"] = consistency.odometry.resets
+            if len(consistency.overruled) > self.counts["odometry overruled"]:
+                self.report("overruled", consistency.overruled[-1])
+            self.counts["odometry overruled"] = len(consistency.overruled)
+            if consistency.dispute:
+                self.report("dispute", consistency.dispute, ERROR)
 
     def close(self) -> None:
         self._publish(self._gate.flush())
@@ -46,6 +52,15 @@ class GateNode(AuditNode):
     def _flush(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
         self._publish(self._gate.flush())
         response.success = True
+        return response
+
+    def _trust_closures(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+        try:
+            with blocking_on_faults():
+                response.success = self._gate.consistency is not None and self._gate.consistency.trust_closures()
+            response.message = "odometry is overruled" if response.success else "no run of closures disputes odometry"
+        except Blocked as why:
+            response.message = str(why)
         return response
 
     def _hear_candidate(self, message: msg.Candidate) -> None:
@@ -63,9 +78,9 @@ class GateNode(AuditNode):
             self._gate.add_sighting(read_sighting(report))
             self._publish(self._gate.step())
 
-    def _hear_odometry(self, message: Odometry) -> None:
+    def _hear_odometry(self, sample: OdometrySample) -> None:
         try:
-            self._gate.add_odometry(read_odometry(message))
+            self._gate.add_odometry(sample)
         except sqlite3.Error as error:
             self.report("storage", f"odometry cannot be stored, so closures are blocked: {error}", ERROR)
 

@@ -8,7 +8,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 
 from vpr_audit_ros.nodes.base import AuditNode
 
-_SILENCE = 3.0
+SILENCE = 3.0
 
 
 class Input:
@@ -30,7 +30,7 @@ class Input:
     def silence(self) -> str:
         """A message if nothing has come lately."""
         quiet = time.monotonic() - self._heard
-        if quiet < _SILENCE:
+        if quiet < SILENCE:
             return ""
         others = {info.topic_type for info in self._node.get_publishers_info_by_topic(self.topic)} - set(self._types)
         return f"nothing on {self.topic} for {quiet:.0f} s" + (f"; it carries {others.pop()}" if others else "")

@@ -18,6 +18,7 @@ from vpr_audit_ros.poses import numbers_of, pose_to_numbers
 from vpr_audit_ros.sources.from_ros import read_evidence, read_relative_pose, read_stamp
 from vpr_audit_ros.types import (
     SECOND,
+    Bearing,
     Camera,
     Candidate,
     Closure,
@@ -89,6 +90,8 @@ def camera_message(camera: Camera, head: Header) -> CameraInfo:
         "k": list(map(float, camera.matrix)),
         "d": list(camera.distortion),
         "distortion_model": camera.distortion_model,
+        "r": list(map(float, camera.rectification or np.eye(3).ravel())),
+        "p": list(map(float, camera.projection or [0] * 12)),
     }
     return CameraInfo(header=head, width=camera.width, height=camera.height, **lens)
 
@@ -170,7 +173,11 @@ def verdict_message(verdict: Verdict) -> msg.Verdict:
 
 
 def closure_message(closure: Closure) -> msg.LoopClosure:
-    return msg.LoopClosure(**_common_fields(closure), query_in_reference=_relative_pose_messages(closure.pose))
+    return msg.LoopClosure(
+        **_common_fields(closure),
+        query_in_reference=_relative_pose_messages(closure.pose),
+        loose_pose=_relative_pose_messages(closure.bearing.loose if closure.bearing else None),
+    )
 
 
 def event_message(event: GateEvent) -> msg.GateEvent:
@@ -197,7 +204,10 @@ def read_verdict(message: msg.Verdict) -> Verdict:
 
 
 def read_closure(message: msg.LoopClosure) -> Closure:
-    return Closure(message.candidate_id, *_read_ends(message), message.confidence, read_relative_pose(message))
+    pose, loose = read_relative_pose(message), read_relative_pose(message, "loose_pose")
+    return Closure(
+        message.candidate_id, *_read_ends(message), message.confidence, pose, Bearing(loose) if loose else None
+    )
 
 
 def read_sighting(report: msg.FrameReport) -> Sighting:

@@ -1,18 +1,19 @@
-"""Giving each image the depth map of its moment, whichever of the two arrives first."""
+"""Giving each image the depth map or the right image of its moment, whichever of the two arrives first."""
 
-import dataclasses
 from collections import deque
+from dataclasses import replace
 
 from vpr_audit_ros.images import Picture, RawImage
 from vpr_audit_ros.types import SECOND, TIME_JUMP, Frame
 
-_TOLERANCE = SECOND // 25
+_DEPTH_TOLERANCE, _STEREO_TOLERANCE = SECOND // 25, SECOND // 80
 _BACKLOG = 30
 
 
 class DepthPairing:
-    def __init__(self, wanted: bool) -> None:
-        self._wanted = wanted
+    def __init__(self, wanted: bool, stereo: bool = False) -> None:
+        self._wanted, self._stereo = wanted, stereo
+        self._tolerance = _STEREO_TOLERANCE if stereo else _DEPTH_TOLERANCE
         self._frames: deque[Frame] = deque()
         self._depths: deque[tuple[int, RawImage | Picture]] = deque(maxlen=_BACKLOG)
 
@@ -35,8 +36,9 @@ class DepthPairing:
                 break
             self._frames.popleft()
             nearest = min(self._depths, key=lambda depth: abs(depth[0] - frame.stamp), default=None)
-            while self._depths and self._depths[0][0] < frame.stamp - _TOLERANCE:
+            while self._depths and self._depths[0][0] < frame.stamp - self._tolerance:
                 self._depths.popleft()
-            fits = nearest is not None and abs(nearest[0] - frame.stamp) <= _TOLERANCE
-            ready.append(dataclasses.replace(frame, depth=nearest[1]) if nearest and fits else frame)
+            if nearest and abs(nearest[0] - frame.stamp) <= self._tolerance:
+                frame = replace(frame, right=nearest[1]) if self._stereo else replace(frame, depth=nearest[1])
+            ready.append(frame)
         return ready

@@ -8,7 +8,7 @@ from vpr_audit_ros.images import Picture
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import SECOND, STAMP_ROUNDING, Candidate, Evidence, Keyframe, KeyframeRef, Match
+from vpr_audit_ros.types import SECOND, STAMP_ROUNDING, Candidate, Keyframe, KeyframeRef, Match
 
 _PATIENCE = 3.0
 """Seconds for which a match may be ahead of its images."""
@@ -27,9 +27,9 @@ class Matches:
         settings: Settings,
         store: KeyframeStore,
         selector: KeyframeSelector,
-        measure: Callable[[int, int], Evidence | None],
+        weigh: Callable[[Candidate, int, int], Candidate],
     ) -> None:
-        self._settings, self._store, self._selector, self._measure = settings, store, selector, measure
+        self._settings, self._store, self._selector, self._weigh = settings, store, selector, weigh
         self._waiting: list[tuple[Match, float]] = []
         self._last_query, self._rank = -1, 0
 
@@ -51,8 +51,10 @@ class Matches:
         query_row, reference_row = self._find(match.query_stamp), self._find(match.reference_stamp)
         query = self._keyframe(query_row, match.query_stamp, match)
         reference = self._keyframe(reference_row, match.reference_stamp, match)
-        evidence = None if query_row is None or reference_row is None else self._measure(query_row, reference_row)
-        return Candidate(with_id(match).id, query, reference, match.score, self._rank, True, evidence, match.pose)
+        candidate = Candidate(with_id(match).id, query, reference, match.score, self._rank, True, pose=match.pose)
+        if query_row is None or reference_row is None:
+            return candidate
+        return self._weigh(candidate, query_row, reference_row)
 
     def without_images(self, match: Match) -> Candidate:
         """For a match whose images cannot be had, which must get its event all the same."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
+from vpr_audit_ros.geometry.stereo import with_stereo_depth
 from vpr_audit_ros.images import KEYFRAME_SIDE, decode_depth, decode_usable, encode_depth, keyframe_picture, shrink
 from vpr_audit_ros.mission import Mission
 from vpr_audit_ros.types import SECOND, TIME_JUMP, Frame, Keyframe, KeyframeRef
@@ -17,6 +18,8 @@ _GLANCE = 0.045 * SECOND
 
 
 def make_keyframe(frame: Frame, ref: KeyframeRef) -> Keyframe:
+    if frame.right is not None:
+        frame = with_stereo_depth(frame)
     depth = None
     if frame.depth is not None:
         depth = encode_depth(shrink(decode_depth(frame.depth), KEYFRAME_SIDE, cv2.INTER_NEAREST))

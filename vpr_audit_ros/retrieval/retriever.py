@@ -18,8 +18,9 @@ from vpr_audit_ros.retrieval.masks import read_mask
 from vpr_audit_ros.retrieval.proposed_pairs import route_log_odds
 from vpr_audit_ros.retrieval.route import Route
 from vpr_audit_ros.retrieval.shortlist import LENGTH, NEIGHBOURS, Findings, Shortlist
-from vpr_audit_ros.retrieval.store import KeyframeStore
+from vpr_audit_ros.retrieval.store import KeyframeStore, Spot
 from vpr_audit_ros.retrieval.stream import Stream, View
+from vpr_audit_ros.retrieval.surveyor import Query, Surveyor
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Candidate, Evidence, Features, Keyframe, KeyframeRef
 
@@ -42,6 +43,7 @@ class Retriever:
         self._mask = read_mask(settings.mask)
         self.describer = Describer(settings, self._cache)
         self.store = KeyframeStore(settings.map_path, self.describer.name)
+        self._surveyor = Surveyor(self.store, self._cache)
         self._stream: Stream | None = None
         self._route = Route()
         self.index, self._contrasts = DescriptorIndex(), DescriptorIndex()
@@ -61,8 +63,10 @@ class Retriever:
         features = features or self.describer.describe(keyframe.image)
         nearest = self.nearest([features.descriptor])[0] if nearest is None else nearest
         view = self._see(keyframe.ref, features)
-        candidates, place = self._propose(keyframe, features, view, nearest)
+        candidates, place, spot = self._propose(keyframe, features, view, nearest)
         self._store(keyframe, features, view, place)
+        if spot is not None:
+            self.store.put_spot(len(self.store) - 1, spot)
         if self._settings.recognizer == "matches" and features.patches is not None:
             self.store.put_findings(len(self.store) - 1, self._findings)
         return candidates
@@ -83,6 +87,14 @@ class Retriever:
         findings = self.store.findings(later) or Findings(self._mask)
         found = self._weigh(ends[later], self.store.patches(later), findings, earlier, later, has_gaps)
         return replace(found, images_digest=pair_digest(ends[query_row].image, ends[reference_row].image))
+
+    def weigh_match(self, candidate: Candidate, query_row: int, reference_row: int) -> Candidate:
+        """With its evidence, and what its depth adds."""
+        candidate = replace(candidate, evidence=self.measure(query_row, reference_row))
+        if candidate.evidence is None or candidate.pose or not candidate.query.depth:
+            return candidate
+        query = Query(candidate.query, self.store.patches(query_row), self._mask, self.store.spot(query_row))
+        return self._surveyor.weigh(query, candidate, reference_row)[0]
 
     def measure_latest(self, query: Keyframe, features: Features, reference_row: int) -> Evidence | None:
         """The same for the query that was last given to propose()."""
@@ -115,14 +127,17 @@ class Retriever:
 
     def _propose(
         self, query: Keyframe, features: Features, view: View, nearest: np.ndarray
-    ) -> tuple[list[Candidate], int | None]:
-        """The candidates, and the place that the query seems to revisit."""
+    ) -> tuple[list[Candidate], int | None, Spot | None]:
+        """The candidates, the place that the query seems to revisit, and where its depth puts it."""
+        surveyed = None
+        if query.depth and features.patches is not None:
+            surveyed = self._surveyor.follow(Query(query, features.patches, view.body))
         if not (view.ordered and self._settings.follow_route):
             self._route.forget()
         shortlist = self._shortlist(query.ref, view, nearest)
         self._findings = Findings(view.ignored)
         if not shortlist.eligible.any():
-            return [], None
+            return [], None, surveyed.spot if surveyed else None
         similarity = self._descriptors(shortlist.rows) @ features.descriptor.astype(np.float32)
         if features.patches is None:
             standing = _by_descriptor(similarity)
@@ -131,20 +146,30 @@ class Retriever:
         odds = self._route.update(shortlist.rows, shortlist.eligible, standing, view.progress)
         self._findings = Findings(view.ignored, view.position, shortlist.rows, odds, self._route.lengths)
 
-        candidates, place = [], None
-        best = itertools.islice(
-            shortlist.best_places(odds, self._route.ceilings(standing)), self._settings.max_candidates
-        )
-        for rank, (entry, log_odds, elsewhere) in enumerate(best, 1):
+        ceilings = self._route.ceilings(standing)
+        best = list(itertools.islice(shortlist.best_places(odds, ceilings), self._settings.max_candidates))
+        if surveyed and (closest := self._surveyor.nearest(surveyed, shortlist)) is not None:
+            best.append((closest, *shortlist.odds_of(closest, odds, ceilings)))
+
+        found: dict[int, Candidate] = {}
+        for entry, log_odds, elsewhere in best:
             reference, evidence = self.store.keyframe(shortlist.rows[entry]), None
             if features.patches is not None:
                 digest, length = pair_digest(query.image, reference.image), self._route.lengths[entry]
                 evidence = _evidence(digest, log_odds, elsewhere, counts[entry], counts[rivals[entry]], length)
-                if rank == 1 and log_odds >= _REVISIT:
-                    place = int(shortlist.places[entry])
-            name = f"{query.ref.run}/{query.ref.id}/{rank}"
-            candidates.append(Candidate(name, query, reference, float(similarity[entry]), rank, view.ordered, evidence))
-        return candidates, place
+            found.setdefault(
+                entry, Candidate("", query, reference, float(similarity[entry]), 0, view.ordered, evidence)
+            )
+        spot = None
+        if surveyed:
+            found, spot = self._surveyor.rerank(surveyed, found, shortlist, closest)
+
+        candidates = [
+            replace(candidate, id=f"{query.ref.run}/{query.ref.id}/{rank}", rank=rank)
+            for rank, candidate in enumerate(list(found.values())[: self._settings.max_candidates], 1)
+        ]
+        is_revisit = candidates[0].evidence is not None and candidates[0].evidence.log_odds >= _REVISIT
+        return candidates, int(shortlist.places[next(iter(found))]) if is_revisit else None, spot
 
     def _weigh(
         self, query: Keyframe, patches: np.ndarray, findings: Findings, row: int, end: int, has_gaps: bool = False

@@ -74,11 +74,18 @@ class Shortlist:
             stretch = np.flatnonzero(left & same_stretch[np.argmax(np.where(left, odds, -1))])
             # The route can run ahead on a stretch that all looks alike, so a pair's own strength chooses within it.
             entry = int(stretch[np.argmax(np.log(odds[stretch]) + ceilings[stretch].clip(max=20))])
-            here, elsewhere = odds[same_stretch[entry] & left].sum(), odds[~same_place[entry]].sum()
-            log_odds = min(np.log(here / (1 + elsewhere)), ceilings[entry])
-            yield entry, float(log_odds), float(elsewhere / (1 + here + elsewhere))
+            yield entry, *_odds(odds[same_stretch[entry] & left], odds[~same_place[entry]], ceilings[entry])
             # An earlier visit of a seemingly equal place stays: it may be a look-alike's true twin.
             left &= ~(same_stretch[entry] | same_place[entry] & (np.abs(self.rows - self.rows[entry]) <= _WIDEST_PLACE))
+
+    def odds_of(self, entry: int, odds: np.ndarray, ceilings: np.ndarray) -> tuple[float, float]:
+        """The same two numbers for an entry that is not the best of its place, which gets its own odds alone."""
+        return _odds(odds[[entry]], odds[~self.same_place()[entry]], ceilings[entry])
+
+
+def _odds(here: np.ndarray, elsewhere: np.ndarray, ceiling: float) -> tuple[float, float]:
+    log_odds = min(np.log(here.sum() / (1 + elsewhere.sum())), ceiling)
+    return float(log_odds), float(elsewhere.sum() / (1 + here.sum() + elsewhere.sum()))
 
 
 def _gaps(values: np.ndarray) -> np.ndarray:

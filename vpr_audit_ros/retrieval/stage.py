@@ -41,7 +41,7 @@ class Retrieval:
         self.selector = KeyframeSelector(settings.keyframe_interval, self._outside, mission.name_run)
         if (latest := self._store.latest()) and mission.owns(latest.run):
             self.selector.resume(latest)
-        self.matches = Matches(settings, self._store, self.selector, self.retriever.measure)
+        self.matches = Matches(settings, self._store, self.selector, self.retriever.weigh_match)
 
     def process(self, frame: Frame) -> Retrieved:
         """Raises ImageError for a frame that cannot be used."""

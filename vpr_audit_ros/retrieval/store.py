@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,16 @@ CREATE TABLE IF NOT EXISTS patches (row INTEGER PRIMARY KEY, patches BLOB);
 CREATE TABLE IF NOT EXISTS views (row INTEGER PRIMARY KEY, position REAL, contrast BLOB);
 CREATE INDEX IF NOT EXISTS by_stamp ON keyframes (stamp);
 CREATE TABLE IF NOT EXISTS findings (row INTEGER PRIMARY KEY, findings TEXT);
+CREATE TABLE IF NOT EXISTS spots (row INTEGER PRIMARY KEY, origin INTEGER, pose BLOB);
 CREATE TABLE IF NOT EXISTS passed_frames (stamp INTEGER, row INTEGER, PRIMARY KEY (stamp, row)) WITHOUT ROWID;
 """
+
+
+class Spot(NamedTuple):
+    """Where a chain of registrations puts a keyframe's camera, in that of the row `origin`."""
+
+    origin: int
+    pose: np.ndarray
 
 
 class KeyframeStore:
@@ -47,7 +55,7 @@ class KeyframeStore:
         """`place` is the row at which this place was first seen, if that is an earlier one."""
         row, ref = self._count, keyframe.ref
         geometry = {
-            "camera": keyframe.camera and dataclasses.astuple(keyframe.camera),
+            "camera": keyframe.camera and dataclasses.astuple(keyframe.camera)[:5],  # the rest is for stereo matching
             "base_T_camera": None if keyframe.base_T_camera is None else keyframe.base_T_camera.tolist(),
         }
         with self._db:
@@ -87,6 +95,16 @@ class KeyframeStore:
         bits, position, rows, odds, lengths = json.loads(found[0])
         ignored = np.unpackbits(np.array(bits, np.uint8)).astype(bool)
         return Findings(ignored, position, np.array(rows, int), np.array(odds), np.array(lengths, int))
+
+    def put_spot(self, row: int, spot: Spot) -> None:
+        with self._db:
+            self._db.execute(
+                "REPLACE INTO spots VALUES (?, ?, ?)", (row, spot.origin, spot.pose.astype("<f8").tobytes())
+            )
+
+    def spot(self, row: int) -> Spot | None:
+        found = self._one("origin, pose", "spots", row)
+        return None if found is None else Spot(found[0], np.frombuffer(found[1], "<f8").reshape(4, 4))
 
     def rows_to_upgrade(self, with_patches: bool) -> range:
         """Those that are still as format 1 left them: with no view, and perhaps with no descriptor."""

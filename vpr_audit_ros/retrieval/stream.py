@@ -29,6 +29,8 @@ class View:
     ignored: np.ndarray
     ordered: bool
     """Whether keyframes come in travel order."""
+    body: np.ndarray
+    """The ignored patches that are known to show the robot. The others only stayed put since the last keyframe."""
 
 
 class Stream:
@@ -56,7 +58,8 @@ class Stream:
             unmoved = (features.patches.astype(np.int32) * before[0]).sum(1) > _UNMOVED * LENGTH**2
         if features.patches is not None:
             self._body.learn(features.patches / np.float32(LENGTH), progress)
-        return View(self.position, progress, contrast.astype(np.float16), self._body.ignored | unmoved, ordered)
+        body = self._body.ignored
+        return View(self.position, progress, contrast.astype(np.float16), body | unmoved, ordered, body)
 
     def _advance(self, patches: np.ndarray | None) -> float:
         """Small steps are measured from an anchor, the last wholly new keyframe, so that noise does not add up."""

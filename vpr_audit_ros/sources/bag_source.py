@@ -1,19 +1,26 @@
 """A bag's input topics as a recording. Recorded decisions and closures are never read."""
 
+import contextlib
+import logging
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.launch_plan import camera_info_beside
 from vpr_audit_ros.poses import StaticFrames
 from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bags import Bag
 from vpr_audit_ros.sources.base import Inputs, Source
-from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_links, read_match, read_odometry, read_stamp
-from vpr_audit_ros.sources.mounting import find_mounting, why_unmounted
+from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_links, read_match, read_stamp
+from vpr_audit_ros.sources.odometry_frames import OdometryFrames
+from vpr_audit_ros.sources.rig import Rig
 from vpr_audit_ros.types import Camera, Frame, Match, OdometrySample
 
+log = logging.getLogger(__name__)
+
+_TF_TYPE, _INFO_TYPE = "tf2_msgs/msg/TFMessage", "sensor_msgs/msg/CameraInfo"
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 MATCH_TYPE = "vpr_audit_ros/msg/Match"
 
@@ -37,9 +44,28 @@ def first_message(bag: Bag, topic: str) -> Any:
     return message
 
 
-def odometry_in(bag: Bag, name: str) -> list[OdometrySample]:
-    topic = find_topic(bag, name, ["nav_msgs/msg/Odometry"], "odometry")
-    return [read_odometry(message) for _, _, message in bag.messages([topic]) if message is not None]
+def static_frames_in(bag: Bag) -> StaticFrames:
+    tree = StaticFrames()
+    for _, _, message in bag.messages([topic for topic in bag.types if topic.endswith("tf_static")]):
+        read_links(message.transforms if message else [], tree)
+    return tree
+
+
+def odometry_in(bag: Bag, inputs: Inputs, settings: Settings) -> list[OdometrySample]:
+    """Empty if none was asked for."""
+    if not (inputs.odom_topic or settings.odom_frame):
+        return []
+    topic = find_topic(bag, inputs.odom_topic or "/tf", ["nav_msgs/msg/Odometry", _TF_TYPE], "odometry")
+    frames = OdometryFrames(settings, static_frames_in(bag))
+    messages = (message for _, _, message in bag.messages([topic]) if message is not None)
+    if bag.types[topic] != _TF_TYPE:
+        samples = list(map(frames.of_message, messages))
+    elif not (samples := [sample for message in messages for sample in frames.of_links(message.transforms)]):
+        origin = settings.odom_frame or "any frame"
+        raise AuditError(f"{topic} has no transform from {origin} to {settings.base_frame}; see odom_frame, base_frame")
+    if frames.doubt:
+        log.warning("%s", frames.doubt)
+    return samples
 
 
 def matches_in(bag: Bag, name: str = "") -> list[Match]:
@@ -69,7 +95,8 @@ def _choose_camera(bag: Bag, inputs: Inputs) -> str:
     if inputs.topic:
         return find_topic(bag, inputs.topic, IMAGE_TYPES, "images")
     cameras = [topic for topic in topics_of(bag, IMAGE_TYPES) if not _is_depth(bag, topic)]
-    cameras = [topic for topic in cameras if not topic.endswith("audit_image")]
+    right = "/" + inputs.right_topic.lstrip("/")
+    cameras = [topic for topic in cameras if not topic.endswith("audit_image") and "/" + topic.lstrip("/") != right]
     cameras = [topic for topic in cameras if topic.removesuffix("/compressed") not in set(cameras) - {topic}]
     if not cameras:
         raise AuditError(f"{bag.path} has no camera images. {_contents(bag)}")
@@ -82,21 +109,26 @@ def _choose_camera(bag: Bag, inputs: Inputs) -> str:
 
 class BagSource(Source):
     def __init__(self, bag: Bag, inputs: Inputs, settings: Settings) -> None:
-        if inputs.depth_dir or inputs.odometry:
+        if inputs.depth_dir or inputs.right_dir or inputs.odometry:
             raise AuditError(
-                "--depth-dir and --odometry are for image folders; a bag takes --depth-topic and --odom-topic"
+                "--depth-dir, --right-dir and --odometry are for image folders; "
+                "a bag takes --depth-topic, --right-topic and --odom-topic"
             )
         if inputs.frame_rate:
             raise AuditError("a frame rate is for image folders; a bag has its own stamps")
         self.bag, self._topic = bag, _choose_camera(bag, inputs)
-        super().__init__(Path(bag.path), bag.counts[self._topic], has_depth=bool(inputs.depth_topic), damage=bag.damage)
-        self._depth_topic = inputs.depth_topic and find_topic(bag, inputs.depth_topic, IMAGE_TYPES, "depth images")
-        self._camera, self.has_clock = None, True
-        if inputs.odom_topic:
-            self.odometry = odometry_in(bag, inputs.odom_topic)
-        if self.has_depth:
-            self._camera = self._read_camera(inputs.camera_info_topic)
-            self._read_mounting(settings)
+        second = inputs.depth_topic or inputs.right_topic
+        super().__init__(Path(bag.path), bag.counts[self._topic], odometry_in(bag, inputs, settings), bool(second))
+        self.is_stereo, self.damage, self.has_clock = bool(inputs.right_topic), bag.damage, True
+        self._second_topic = second and find_topic(
+            bag, second, IMAGE_TYPES, "right images" if self.is_stereo else "depth images"
+        )
+        self._rig = None
+        if self.has_depth or (self.odometry and inputs.camera_info_topic):
+            self._rig = self._read_rig(inputs, settings)
+        elif self.odometry:
+            with contextlib.suppress(AuditError):  # with no calibration, closures are tested on position alone
+                self._rig = self._read_rig(inputs, settings)
 
     def names(self) -> list[str]:
         messages = self.bag.messages([self._topic])
@@ -106,8 +138,8 @@ class BagSource(Source):
         return {name: int(name) for name in self.names()}
 
     def frames(self) -> Iterator[tuple[str, Frame]]:
-        pairing, count = DepthPairing(self.has_depth), 0
-        for topic, time, message in self.bag.messages([self._topic, self._depth_topic]):
+        pairing, count = DepthPairing(self.has_depth, self.is_stereo), 0
+        for topic, time, message in self.bag.messages([self._topic, self._second_topic]):
             count += topic == self._topic
             if message is None:
                 if topic == self._topic:
@@ -115,9 +147,8 @@ class BagSource(Source):
                 continue
             stamp = stamp_of(message, time)
             if topic == self._topic:
-                pairing.add_frame(
-                    Frame(stamp, read_image(message), message.header.frame_id, None, self._camera, self.mounting)
-                )
+                frame = Frame(stamp, read_image(message), message.header.frame_id)
+                pairing.add_frame(self._rig.calibrated(frame) if self._rig else frame)
             else:
                 pairing.add_depth(stamp, read_image(message))
             yield from ((str(frame.stamp), frame) for frame in pairing.take())
@@ -126,18 +157,18 @@ class BagSource(Source):
             self.damage.append(f"{self._topic} declares {self.length} images, and {count} could be read")
             self.length = count
 
-    def _read_camera(self, name: str) -> Camera:
-        kind = ["sensor_msgs/msg/CameraInfo"]
-        choices = topics_of(self.bag, kind)
-        beside = self._topic.removesuffix("/compressed").rpartition("/")[0] + "/camera_info"
-        name = name or (choices[0] if len(choices) == 1 else beside)
-        return read_camera(first_message(self.bag, find_topic(self.bag, name, kind, "CameraInfo")))
+    def _read_rig(self, inputs: Inputs, settings: Settings) -> Rig:
+        rig = Rig(settings, self._topic)
+        rig.tree, rig.camera = static_frames_in(self.bag), self._read_camera(inputs.camera_info_topic, self._topic)
+        if self.is_stereo:
+            rig.right_camera = self._read_camera(inputs.right_camera_info_topic, self._second_topic)
+        elif self.has_depth:
+            rig.depth_frame = first_message(self.bag, self._second_topic).header.frame_id
+        if flaw := rig.flaw(first_message(self.bag, self._topic).header.frame_id):
+            raise AuditError(f"{self.bag.path} can give no poses: {flaw}")
+        return rig
 
-    def _read_mounting(self, settings: Settings) -> None:
-        tree = StaticFrames()
-        for _, _, message in self.bag.messages([topic for topic in self.bag.types if topic.endswith("tf_static")]):
-            read_links(message.transforms if message else [], tree)
-        camera_frame = first_message(self.bag, self._topic).header.frame_id
-        self.mounting = find_mounting(settings, tree, camera_frame)
-        if self.mounting is None:
-            raise AuditError(f"the bag's {why_unmounted(settings, camera_frame)}")
+    def _read_camera(self, name: str, image_topic: str) -> Camera:
+        choices = topics_of(self.bag, [_INFO_TYPE])
+        name = name or (choices[0] if len(choices) == 1 and not self.is_stereo else camera_info_beside(image_topic))
+        return read_camera(first_message(self.bag, find_topic(self.bag, name, [_INFO_TYPE], "CameraInfo")))

@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.types import STAMP_ROUNDING, TIME_JUMP, Frame, Match, OdometrySample
 
@@ -27,6 +25,13 @@ class Inputs:
     intrinsics: str = ""
     odometry: str = ""
     frame_rate: str = ""
+    right_topic: str = ""
+    right_camera_info_topic: str = ""
+    right_dir: str = ""
+
+    def __post_init__(self) -> None:
+        if (self.depth_topic or self.depth_dir) and (self.right_topic or self.right_dir):
+            raise AuditError("give either depth or a right camera, not both")
 
 
 @dataclass
@@ -35,7 +40,8 @@ class Source:
     length: int = 0
     odometry: list[OdometrySample] = field(default_factory=list)
     has_depth: bool = False
-    mounting: np.ndarray | None = None
+    """From depth images, or from a right camera."""
+    is_stereo: bool = False
     damage: list[str] = field(default_factory=list)
     unusable: int = 0
     first_problem: str = ""

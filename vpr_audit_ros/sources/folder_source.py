@@ -9,8 +9,8 @@ from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.images import Picture, decode
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Inputs, Source
-from vpr_audit_ros.sources.mounting import find_mounting
-from vpr_audit_ros.sources.tables import read_numbers
+from vpr_audit_ros.sources.calibration_files import read_cameras
+from vpr_audit_ros.sources.mounting import given_mounting
 from vpr_audit_ros.sources.trajectory_files import read_trajectory
 from vpr_audit_ros.types import SECOND, Camera, Frame, OdometrySample
 
@@ -31,11 +31,13 @@ class FolderSource(Source):
     """Frames come at the frame rate, or at the stamps of the odometry file, which has a line for each."""
 
     def __init__(self, folder: Path, inputs: Inputs, settings: Settings) -> None:
-        if inputs.topic or inputs.depth_topic or inputs.odom_topic:
-            raise AuditError(f"{folder} is an image folder, which has no topics; see --depth-dir and --odometry")
+        if inputs.topic or inputs.depth_topic or inputs.right_topic or inputs.odom_topic or settings.odom_frame:
+            raise AuditError(
+                f"{folder} is an image folder, which has no topics; see --depth-dir, --right-dir and --odometry"
+            )
         self.files = image_files(folder)
-        super().__init__(folder, len(self.files), has_depth=bool(inputs.depth_dir))
-        self.mounting = find_mounting(settings)
+        super().__init__(folder, len(self.files), has_depth=bool(inputs.depth_dir or inputs.right_dir))
+        self.is_stereo, self._mounting = bool(inputs.right_dir), given_mounting(settings)
         rate = _read_frame_rate(inputs.frame_rate or "1")
         self.stamps = [round((index + 1) * SECOND / rate) for index in range(self.length)]
         if inputs.odometry:
@@ -47,21 +49,23 @@ class FolderSource(Source):
             # Never zero, which the nodes would replace with their own clock's time.
             self.stamps = [stamp or 1 for stamp in stamps or self.stamps]
             self.odometry = [OdometrySample(stamp, pose) for stamp, pose in zip(self.stamps, poses, strict=True)]
-        self._depths: list[Path] = []
-        self._camera = None
-        if inputs.depth_dir:
-            self._depths = image_files(Path(inputs.depth_dir))
-            self._require_one_each(len(self._depths), f"depth images in {inputs.depth_dir}")
-            matrix = (
-                [number for row in read_numbers(Path(inputs.intrinsics)) for number in row] if inputs.intrinsics else []
-            )
-            if len(matrix) != 9:
-                raise AuditError("--depth-dir needs --intrinsics, a text file with the 3x3 camera matrix")
+        self._seconds: list[Path] = []
+        """Depth images, or right ones."""
+        self._camera: Camera | None = None
+        self._right_camera: Camera | None = None
+        if second := inputs.depth_dir or inputs.right_dir:
+            self._seconds = image_files(Path(second))
+            self._require_one_each(len(self._seconds), f"{'right' if self.is_stereo else 'depth'} images in {second}")
+            if not inputs.intrinsics:
+                raise AuditError("--depth-dir and --right-dir need --intrinsics: the 3x3 camera matrix, or a calib.txt")
+        if inputs.intrinsics:
             try:
                 height, width = decode(Picture.read(self.files[0])).shape[:2]
             except ImageError as error:
                 raise AuditError(f"{self.files[0]}: {error}") from None
-            self._camera = Camera(width, height, tuple(map(float, matrix)))
+            self._camera, self._right_camera = read_cameras(
+                Path(inputs.intrinsics), (width, height), folder.name, self.is_stereo
+            )
 
     def names(self) -> list[str]:
         return list(map(str, self.files))
@@ -72,8 +76,18 @@ class FolderSource(Source):
     def frames(self) -> Iterator[tuple[str, Frame]]:
         for index, file in enumerate(self.files):
             try:
-                depth = Picture.read(self._depths[index]) if self._depths else None
-                frame = Frame(self.stamps[index], Picture.read(file), "camera", depth, self._camera, self.mounting)
+                second = Picture.read(self._seconds[index]) if self._seconds else None
+                depth, right = (None, second) if self.is_stereo else (second, None)
+                frame = Frame(
+                    self.stamps[index],
+                    Picture.read(file),
+                    "camera",
+                    depth,
+                    self._camera,
+                    self._mounting,
+                    right,
+                    self._right_camera,
+                )
             except ImageError as error:
                 self.skip(str(file), error)
             else:

@@ -8,6 +8,8 @@ import numpy as np
 from PIL import Image
 
 from vpr_audit_ros.errors import AuditError, ImageError
+from vpr_audit_ros.geometry.cameras import camera_of_projection, flaw_of_camera
+from vpr_audit_ros.geometry.stereo import flaw_of_rig
 from vpr_audit_ros.images import Picture, RawImage, decode
 from vpr_audit_ros.poses import pose_from_numbers
 from vpr_audit_ros.types import Camera, RelativePose
@@ -40,15 +42,44 @@ def as_depth(depth: ImageLike) -> RawImage | Picture:
 
 
 def as_camera(camera: Camera | Any, image: RawImage | Picture) -> Camera:
-    """From a Camera, or the 3x3 matrix of an undistorted image."""
+    """From a Camera, or the 3x3 camera matrix or 3x4 projection matrix of an undistorted image."""
     if isinstance(camera, Camera):
-        lens = tuple(np.ravel(camera.matrix).tolist()), tuple(np.ravel(camera.distortion).tolist())
-        return Camera(int(camera.width), int(camera.height), *lens, camera.distortion_model)
-    matrix = np.asarray(camera, float).ravel()
-    if len(matrix) != 9 or not (np.isfinite(matrix).all() and np.array_equal(matrix[6:], [0, 0, 1])):
-        raise AuditError("camera must be a Camera, or the matrix [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]")
-    height, width = (image.height, image.width) if isinstance(image, RawImage) else decode(image).shape[:2]
-    return Camera(width, height, tuple(matrix.tolist()))
+        lists = camera.matrix, camera.distortion, camera.rectification, camera.projection
+        k, d, r, p = (tuple(np.ravel(each).tolist()) for each in lists)
+        found = Camera(int(camera.width), int(camera.height), k, d, camera.distortion_model, r, p)
+    else:
+        numbers = np.asarray(camera, float).ravel()
+        height, width = (image.height, image.width) if isinstance(image, RawImage) else decode(image).shape[:2]
+        is_projection = len(numbers) == 12
+        found = (
+            camera_of_projection((width, height), numbers)
+            if is_projection
+            else Camera(width, height, tuple(numbers.tolist()))
+        )
+    if flaw := flaw_of_camera(found):
+        raise AuditError(f"camera must be a Camera, or the matrix [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]: {flaw}")
+    return found
+
+
+def as_stereo_pair(
+    left: Camera, right: Camera | Any, baseline: float | None, image: RawImage | Picture
+) -> tuple[Camera, Camera]:
+    """From the left camera, and either the right one or the metres between two rectified ones."""
+    if (right is None) == (baseline is None):
+        raise AuditError(
+            "right needs either baseline= in metres, or right_camera=: a Camera or a 3x4 projection matrix"
+        )
+    if not left.projection and not any(left.distortion):
+        left = camera_of_projection(
+            (left.width, left.height), np.pad(np.reshape(left.matrix, (3, 3)), ((0, 0), (0, 1)))
+        )
+    if baseline is not None:
+        if any(left.distortion):
+            raise AuditError("baseline= is for rectified images; for raw ones, give right_camera= with its R and P")
+        right = np.subtract(left.projection, np.eye(12)[3] * left.matrix[0] * baseline)
+    if flaw := flaw_of_rig(left, right := as_camera(right, image)):
+        raise AuditError(flaw)
+    return left, right
 
 
 def as_pose(pose: Any) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from vpr_audit_ros.geometry.cameras import as_seen, resized
 from vpr_audit_ros.images import Picture, RawImage
 from vpr_audit_ros.poses import StaticFrames, pose_from_numbers, proposed_pose
 from vpr_audit_ros.sources.first_format import upgraded_evidence
@@ -35,9 +36,24 @@ def read_image(message: Any) -> RawImage | Picture:
 
 
 def read_camera(info: Any) -> Camera:
-    matrix, distortion = (info.k, info.d) if hasattr(info, "k") else (info.K, info.D)  # ROS 1 uses capitals
+    """Of the pixels that are sent, after the region of interest and the binning."""
+    k, d, r, p = (
+        np.array(getattr(info, name if hasattr(info, "k") else name.upper()), float) for name in "kdrp"
+    )  # ROS 1 uses capitals
+    window = info.roi.width or info.width, info.roi.height or info.height
+    binning = max(info.binning_x, 1), max(info.binning_y, 1)
+    crop = resized(
+        np.array([[1, 0, -int(info.roi.x_offset)], [0, 1, -int(info.roi.y_offset)], [0, 0, 1]]), binning, (1, 1)
+    )
+    matrix, projection = (tuple((crop @ each.reshape(3, -1)).ravel().tolist()) for each in (k, p))
     return Camera(
-        info.width, info.height, tuple(map(float, matrix)), tuple(map(float, distortion)), info.distortion_model
+        window[0] // binning[0],
+        window[1] // binning[1],
+        matrix,
+        tuple(d.tolist()),
+        info.distortion_model,
+        tuple(r.tolist()) if r.any() else (),
+        projection if p[0] > 0 else (),
     )
 
 
@@ -46,9 +62,9 @@ def read_pose(message: Any) -> np.ndarray:
     return pose_from_numbers(_pose_numbers(message))
 
 
-def read_relative_pose(message: Any) -> RelativePose | None:
+def read_relative_pose(message: Any, field: str = "query_in_reference") -> RelativePose | None:
     """From a Match, a Candidate or a LoopClosure. The first two had none in the first release's bags."""
-    poses = getattr(message, "query_in_reference", ())
+    poses = getattr(message, field, ())
     return next((proposed_pose(_pose_numbers(each.pose), each.covariance) for each in poses), None)
 
 
@@ -77,7 +93,7 @@ def read_keyframe(message: Any) -> Keyframe:
         Picture(bytes(message.image.data), message.image.format),
         message.header.frame_id,
         next((Picture(bytes(depth.data), depth.format) for depth in message.depth), None),
-        next(map(read_camera, message.camera_info), None),
+        next((as_seen(read_camera(info), is_rectified=False)[0] for info in message.camera_info), None),
         next(map(read_pose, message.camera_in_base), None),
     )
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.poses import pose_from_numbers, pose_to_numbers
+from vpr_audit_ros.poses import pose_from_numbers, pose_to_numbers, swap_halves
 from vpr_audit_ros.sources.tables import read_numbers
 from vpr_audit_ros.types import SECOND
 
@@ -37,6 +37,6 @@ def g2o_text(poses: Sequence[np.ndarray], edges: Iterable[tuple[int, int, np.nda
     """An edge is two vertices, the second's pose in the first, and a covariance with rotation first."""
     lines = [f"VERTEX_SE3:QUAT {key} {_words(pose_to_numbers(pose))}" for key, pose in enumerate(poses)]
     for a, b, pose, covariance in edges:
-        information = np.linalg.inv(np.roll(covariance, (3, 3), (0, 1)))
+        information = np.linalg.inv(swap_halves(covariance))
         lines.append(f"EDGE_SE3:QUAT {a} {b} {_words(pose_to_numbers(pose))} {_words(information[np.triu_indices(6)])}")
     return "\n".join(lines) + "\n"

@@ -31,6 +31,8 @@ def _explain(evidence: Evidence) -> str:
     if evidence.rivals >= 2:
         matched += f", against {evidence.chance / PATCHES:.0%} for similar places in the map"
     finding = "The same place" if belief(evidence.log_odds) >= 0.99 else "Probably the same place"
+    if same and evidence.aligned:
+        return f"{finding}: {matched}, and by their depth one pose lines up {evidence.aligned:.0%} of what both see."
     if same and evidence.keyframes > 1:
         return f"{finding}: {matched}, and the last {evidence.keyframes} keyframes followed the mapped route here."
     if same:

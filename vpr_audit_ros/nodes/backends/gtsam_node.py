@@ -3,22 +3,24 @@
 import time
 
 from geometry_msgs.msg import Point, PoseStamped
-from nav_msgs.msg import Odometry, Path
+from nav_msgs.msg import Path
 from std_msgs.msg import ColorRGBA
 from visualization_msgs.msg import Marker
 
 from vpr_audit_ros import msg
-from vpr_audit_ros.gate.odometry import Fix, OdometryLog
+from vpr_audit_ros.gate.drift import Drift
+from vpr_audit_ros.gate.fixes import Fix
+from vpr_audit_ros.gate.odometry import OdometryLog
 from vpr_audit_ros.gate.pose_graph import PoseGraph
 from vpr_audit_ros.gate.uncertain import UncertainPose
 from vpr_audit_ros.nodes.backends.map_frame import MapFrame
 from vpr_audit_ros.nodes.base import AuditNode, spin
-from vpr_audit_ros.nodes.inputs import Input
+from vpr_audit_ros.nodes.odometry import OdometryInput
 from vpr_audit_ros.nodes.qos import CLOSURES, LATCHED, RELIABLE
 from vpr_audit_ros.nodes.to_ros import header, pose_message, read_closure, read_verdict
 from vpr_audit_ros.poses import angle_of, between, distance_of
-from vpr_audit_ros.sources.from_ros import read_odometry, read_stamp
-from vpr_audit_ros.types import Closure, KeyframeRef
+from vpr_audit_ros.sources.from_ros import read_stamp
+from vpr_audit_ros.types import Closure, KeyframeRef, OdometrySample
 
 _ODOMETRY_PATIENCE = 5.0
 _PATH_DISTANCE, _PATH_ANGLE = 0.25, 0.2
@@ -28,18 +30,18 @@ class GtsamNode(AuditNode):
     def __init__(self) -> None:
         super().__init__("gtsam")
         self._odometry = OdometryLog(self.settings, self.mission.path("gtsam"))
-        self._graph = PoseGraph(self._odometry)
+        self._graph = PoseGraph(Drift(self._odometry.fixes, self.settings.trust_odom_covariance))
         self._waiting: list[tuple[Closure, float]] = []
         self._loops: list[tuple[Fix, Fix]] = []
         self._frame_id: str | None = None
         """None until odometry is heard. It may then be empty."""
         self._changed = False
-        for fix in self._odometry.history():  # after a restart; the closures come again by themselves
+        for fix in self._odometry.fixes.history():  # after a restart; the closures come again by themselves
             self._extend_path(fix)
         self._map_frame = MapFrame(self) if self.settings.publish_tf else None
         self._path = self.create_publisher(Path, "path", LATCHED)
         self._markers = self.create_publisher(Marker, "closure_markers", LATCHED)
-        self._input = Input(self, "odom", (Odometry,), self._hear_odometry, 2000)
+        self._input = OdometryInput(self, self._hear_odometry)
         self.create_subscription(msg.LoopClosure, "loop_closures", self._hear_closure, CLOSURES)
         # These tell which stretch of odometry a run is on, before any closure names it.
         self.create_subscription(
@@ -52,9 +54,9 @@ class GtsamNode(AuditNode):
         if silence := self._input.silence():
             self.report("odometry", silence)
 
-    def _hear_odometry(self, message: Odometry) -> None:
-        self._frame_id = self._frame_id or message.header.frame_id
-        sample, before = read_odometry(message), self._odometry.latest
+    def _hear_odometry(self, sample: OdometrySample) -> None:
+        self._frame_id = self._frame_id or sample.frame_id
+        before = self._odometry.latest
         self._odometry.add(sample)
         if (fix := self._odometry.latest) and fix is not before:
             self._extend_path(fix)
@@ -80,7 +82,7 @@ class GtsamNode(AuditNode):
             query = self._odometry.locate(closure.query) or self._odometry.locate_query(closure.query)
             reference = self._odometry.locate(closure.reference)
             if query and reference:
-                self._graph.add_closure(reference, query, UncertainPose.of_closure(closure.pose, self.settings))
+                self._graph.add_closure(reference, query, UncertainPose.of_closure(closure.constraint, self.settings))
                 self._loops.append((reference, query))
                 self.counts["closures"] += 1
                 self._changed = True
@@ -93,7 +95,6 @@ class GtsamNode(AuditNode):
                 )
         if self._changed and self._frame_id is not None:
             self._changed = False
-            self._graph.settle()
             self._publish(self.settings.map_frame if self._map_frame else self._frame_id)
 
     def _publish(self, frame_id: str) -> None:

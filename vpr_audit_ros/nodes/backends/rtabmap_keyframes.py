@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from vpr_audit_ros.errors import ImageError
+from vpr_audit_ros.geometry.cameras import as_seen
 from vpr_audit_ros.images import Picture, encode_depth, keyframe_picture
 from vpr_audit_ros.nodes.backends.keyframe_feed import KeyframeFeed, kept_for_restart
 from vpr_audit_ros.nodes.base import ERROR, AuditNode
@@ -149,6 +150,5 @@ def _frame(stamp: int, data: Any, with_depth: bool) -> Frame:
         depth = Picture(packed.tobytes(), "png")
     else:
         raise ImageError('it has no PNG depth; use an RGB-D camera, and set Mem/DepthCompressionFormat to ".png"')
-    return Frame(
-        stamp, image, _CAMERA_FRAME, depth, read_camera(data.left_camera_info[0]), read_pose(data.local_transform[0])
-    )
+    camera, _ = as_seen(read_camera(data.left_camera_info[0]), is_rectified=True)  # RTAB-Map keeps no other images
+    return Frame(stamp, image, _CAMERA_FRAME, depth, camera, read_pose(data.local_transform[0]))

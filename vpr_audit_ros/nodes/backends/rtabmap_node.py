@@ -15,6 +15,7 @@ from vpr_audit_ros.nodes.backends.keyframe_feed import KeyframeFeed
 from vpr_audit_ros.nodes.backends.rtabmap_keyframes import RtabmapKeyframes
 from vpr_audit_ros.nodes.base import ERROR, AuditNode, spin
 from vpr_audit_ros.nodes.qos import RELIABLE
+from vpr_audit_ros.poses import swap_halves
 from vpr_audit_ros.types import Closure
 
 _USER_CLOSURE = 4
@@ -87,7 +88,7 @@ class RtabmapNode(AuditNode):
         request = self._add_link.srv_type.Request()
         request.link.from_id, request.link.to_id, request.link.type = reference, query, _USER_CLOSURE
         request.link.transform = to_ros.transform_message(measured.pose.matrix())
-        request.link.information = np.linalg.inv(np.roll(measured.covariance, (3, 3), (0, 1))).ravel().tolist()
+        request.link.information = np.linalg.inv(swap_halves(measured.covariance)).ravel().tolist()
         self._add_link.call_async(request)
         self._unconfirmed[frozenset((reference, query))] = time.monotonic()
         self.counts["links sent"] += 1

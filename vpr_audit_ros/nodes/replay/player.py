@@ -162,10 +162,16 @@ class Player:
         if self._source.matches:
             kinds["matches"] = msg.Match
         if self._source.has_depth:
-            depth = next((each.depth for _, each in self._source.frames() if each.depth), None)
-            if depth is None or frame.base_T_camera is None:
-                raise AuditError("no depth image has a stamp near a colour image's")
-            kinds |= {"depth": type(to_ros.image_message(depth, head)), "camera_info": CameraInfo}
+            second = next(
+                (each.depth or each.right for _, each in self._source.frames() if each.depth or each.right), None
+            )
+            if second is None:
+                raise AuditError("no depth image or right image has a stamp near an image's")
+            kinds["right" if self._source.is_stereo else "depth"] = type(to_ros.image_message(second, head))
+        if frame.right_camera:
+            kinds["right_camera_info"] = CameraInfo
+        if frame.camera and (self._source.has_depth or self._source.odometry):
+            kinds["camera_info"] = CameraInfo
             link = to_ros.mounting_message(frame, node.settings.base_frame)
             node.create_publisher(TransformStamped, "camera_mounting", LATCHED).publish(link)
         for topic, kind in kinds.items():
@@ -195,11 +201,12 @@ class Player:
             self._publishers["odom"].publish(to_ros.odometry_message(sample))
             if count % _ODOMETRY_BURST == 0:
                 self.wait(lambda: False, 0.2)
-        if frame.camera:
-            self._publishers["camera_info"].publish(to_ros.camera_message(frame.camera, head))
-        if frame.depth:
-            self._publishers["depth"].publish(to_ros.image_message(frame.depth, head))
-        self._publishers["image"].publish(to_ros.image_message(frame.image, head))
+        for topic, camera in (("camera_info", frame.camera), ("right_camera_info", frame.right_camera)):
+            if camera and topic in self._publishers:
+                self._publishers[topic].publish(to_ros.camera_message(camera, head))
+        for topic, image in (("depth", frame.depth), ("right", frame.right), ("image", frame.image)):
+            if image:
+                self._publishers[topic].publish(to_ros.image_message(image, head))
 
     def _hear_diagnostics(self, array: DiagnosticArray) -> None:
         for status in array.status:

@@ -1,7 +1,6 @@
 """Replays a bag for the launch file's `bag:=`."""
 
 import time
-from dataclasses import replace
 from pathlib import Path
 
 from vpr_audit_ros.evaluation.match_files import load_matches
@@ -10,13 +9,13 @@ from vpr_audit_ros.nodes.replay.player import Player
 from vpr_audit_ros.sources.base import Inputs
 from vpr_audit_ros.sources.opening import open_source
 
-_TOPICS = ("image_topic", "depth_topic", "camera_info_topic", "odom_topic")
+_INPUTS = ("depth_topic", "camera_info_topic", "odom_topic", "right_topic", "right_camera_info_topic", "frame_rate")
 
 
 class PlayerNode(AuditNode):
     def __init__(self) -> None:
-        super().__init__("player", ("bag", "backend", "real_time", "frame_rate", "matches", *_TOPICS))
-        inputs = replace(Inputs(*(self.own[name] for name in _TOPICS)), frame_rate=self.own["frame_rate"])
+        super().__init__("player", ("bag", "backend", "real_time", "matches", "image_topic", *_INPUTS))
+        inputs = Inputs(self.own["image_topic"], **{name: self.own[name] for name in _INPUTS})
         self._source = open_source(Path(self.own["bag"]).expanduser(), inputs, self.settings)
         if self.own["matches"]:
             load_matches(self._source, self.own["matches"], self.settings)

@@ -1,0 +1,53 @@
+"""How far wrong the odometry between two fixes may be."""
+
+from dataclasses import dataclass
+
+import gtsam
+import numpy as np
+
+from vpr_audit_ros.gate.fixes import STATED, WORST, Fix, FixStore
+from vpr_audit_ros.gate.uncertain import UncertainPose, isotropic
+from vpr_audit_ros.poses import between
+
+_LEAST_VARIANCE = 1e-8, 1e-6
+_METRES_A_POINT, _MOST_POINTS = 1.0, 64
+
+
+@dataclass(frozen=True, eq=False)
+class Slip:
+    """An error on the step to one fix, beyond the usual drift."""
+
+    at: Fix
+    variance: tuple[float, float]
+    """Of rotation and translation."""
+
+
+@dataclass(frozen=True, eq=False)
+class Drift:
+    fixes: FixStore
+    trusts_covariance: bool = True
+    slips: tuple[Slip, ...] = ()
+
+    def between(self, start: Fix, end: Fix) -> UncertainPose:
+        """For two fixes of one track, in either order."""
+        if end.stamp < start.stamp:
+            return self.between(end, start).inverse()
+        count = min(int(start.metres_to(end) / _METRES_A_POINT), _MOST_POINTS)
+        points = [*(self.fixes.some_between(start, end, count) if count else ()), end]
+        sums = np.array([fix.sums[STATED if self.trusts_covariance else WORST] for fix in (start, *points)])
+        slips = [slip for slip in self.slips if slip.at.track == end.track and start.stamp < slip.at.stamp <= end.stamp]
+        variances = np.vstack([np.diff(sums, axis=0).clip(0), *(slip.variance for slip in slips)])
+        positions = np.array([fix.pose[:3, 3] for fix in (*points, *(slip.at for slip in slips))])
+        covariance = spread((positions - end.pose[:3, 3]) @ end.pose[:3, :3], variances)
+        return UncertainPose(gtsam.Pose3(between(start.pose, end.pose)), covariance + isotropic(*_LEAST_VARIANCE))
+
+
+def spread(levers: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """The covariance of a pose, from errors of rotation and translation made at points in its frame."""
+    turning = variances[:, 0]
+    (x, y, z), second = turning @ levers, (levers.T * turning) @ levers
+    covariance = isotropic(turning.sum(), variances[:, 1].sum() + np.trace(second))
+    covariance[3:, 3:] -= second
+    covariance[3:, :3] = [[0, -z, y], [z, 0, -x], [-y, x, 0]]
+    covariance[:3, 3:] = covariance[3:, :3].T
+    return covariance

@@ -1,0 +1,38 @@
+"""A closure, placed on the odometry."""
+
+from dataclasses import dataclass
+
+import gtsam
+import numpy as np
+from scipy.special import chdtri
+
+from vpr_audit_ros.gate.fixes import Fix
+from vpr_audit_ros.gate.uncertain import UncertainPose
+from vpr_audit_ros.types import Closure
+
+_BEHIND = 0.01
+"""The share of its variance that a step keeps on the side to which two views say that it did not go."""
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    closure: Closure
+    query: Fix
+    reference: Fix | None
+    """None in an earlier run whose odometry is unknown."""
+    measured: UncertainPose
+
+    @property
+    def metric(self) -> bool:
+        return self.closure.pose is not None
+
+    def limit(self, level: float) -> float:
+        return float(chdtri(6 if self.closure.constraint else 3, 1 - level))
+
+    def surprise_at(self, predicted: UncertainPose) -> float:
+        measured, ahead = self.measured, self.closure.bearing.ahead if self.closure.bearing else None
+        if ahead is not None and gtsam.Pose3.Logmap(measured.pose.between(predicted.pose))[3:] @ ahead < 0:
+            squeeze = np.eye(6)
+            squeeze[3:, 3:] -= (1 - _BEHIND**0.5) * np.outer(ahead, ahead)
+            measured = UncertainPose(measured.pose, squeeze @ measured.covariance @ squeeze.T)
+        return predicted.surprise(measured)

@@ -1,0 +1,123 @@
+"""What the gate believes of the map. It grows with the ground covered, and not with the time spent on it.
+
+Only the ends of closures become nodes. Once a place is well known, a new visit is merely pinned to its old node.
+"""
+
+import bisect
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import gtsam
+import numpy as np
+
+from vpr_audit_ros.gate.drift import Drift
+from vpr_audit_ros.gate.fixes import Fix
+from vpr_audit_ros.gate.solver import Solver
+from vpr_audit_ros.gate.uncertain import UncertainPose
+
+_TIGHT = np.repeat([math.radians(2), 0.25], 3) ** 2
+"""A fix that is known better than this from some node needs none of its own."""
+_PINNABLE = 4 * _TIGHT
+"""A pin forgets the odometry that led to it, so a looser closure than this would lose more than it gives."""
+_METRES_A_NODE, _MOST_ON_THE_WAY = 8.0, 16
+_ADRIFT = math.radians(6)
+_LEAST_INFORMATION = 1.0
+"""In nats."""
+_AT_THE_NODE = UncertainPose(gtsam.Pose3(), np.zeros((6, 6)))
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class _Pin:
+    fix: Fix
+    key: int
+    node_T_fix: UncertainPose
+
+
+class PlaceGraph:
+    def __init__(self, drift: Drift) -> None:
+        self.drift, self._solver = drift, Solver()
+        self._pins: dict[int, list[_Pin]] = defaultdict(list)
+
+    def __len__(self) -> int:
+        return len(self._solver)
+
+    def connected(self, a: Fix, b: Fix) -> bool:
+        pins = self._pins[a.track], self._pins[b.track]
+        return a.track == b.track or (all(pins) and self._solver.connected(pins[0][0].key, pins[1][0].key))
+
+    def relative(self, a: Fix, b: Fix, drift: Drift | None = None) -> UncertainPose:
+        """a_T_b, for two connected fixes."""
+        return self.way(a, b, drift)[0]
+
+    def way(self, a: Fix, b: Fix, drift: Drift | None = None) -> tuple[UncertainPose, Fix, Fix]:
+        """Also where the odometry that it rests on begins, for each end. No closure has checked those stretches."""
+        drift, ways = drift or self.drift, []
+        if a.track == b.track:
+            ways.append((drift.between(a, b), a, a))
+        if self._pins[a.track]:
+            (pin_a, node_T_a), (pin_b, node_T_b) = self._attach(a, drift), self._attach(b, drift)
+            across = node_T_a.inverse() @ self._solver.between(pin_a.key, pin_b.key) @ node_T_b
+            ways += [(across, pin_a.fix, pin_b.fix)] if pin_a is not pin_b else []
+        return min(ways, key=lambda way: way[0].entropy)
+
+    def add_closure(self, reference: Fix, query: Fix, reference_T_query: UncertainPose) -> None:
+        may_pin = self.connected(reference, query) and (reference_T_query.covariance.diagonal() < _PINNABLE).all()
+        if may_pin and self._is_adrift(reference) and not self._is_adrift(query):
+            key, offset = self._node_near(query)
+            self._pin(_Pin(reference, key, offset @ reference_T_query.inverse()))
+            return
+        known, node_T_reference = self._node_near(reference)
+        node_T_query = node_T_reference @ reference_T_query
+        if may_pin and not self._tells_the_map(query, known, node_T_query):
+            self._pin(_Pin(query, known, node_T_query))
+        else:
+            self._solver.add_edge(known, self._node_at(query, _MOST_ON_THE_WAY), node_T_query)
+        self._solver.settle()
+
+    def _is_adrift(self, fix: Fix) -> bool:
+        """So far from any pin that its odometry would tell the map little, and take many iterations to absorb."""
+        return not self._pins[fix.track] or self._attach(fix, self.drift)[1].covariance[:3, :3].max() > _ADRIFT**2
+
+    def _tells_the_map(self, query: Fix, known: int, node_T_query: UncertainPose) -> bool:
+        """Whether the way from the last pin to this closure says much that is new about the nodes at its ends."""
+        last, last_T_query = self._attach(query, self.drift)
+        if last.key == known:
+            return last.fix.metres_to(query) > _METRES_A_NODE
+        edge = last_T_query @ node_T_query.inverse()
+        return self._solver.between(last.key, known).information_in(edge) > _LEAST_INFORMATION
+
+    def _attach(self, fix: Fix, drift: Drift) -> tuple[_Pin, UncertainPose]:
+        """The better of the pins before and after a fix, and the fix's pose from that one's node."""
+        pins = self._pins[fix.track]
+        after = bisect.bisect_right(pins, fix.stamp, key=_stamp)
+        found = [(pin, pin.node_T_fix @ drift.between(pin.fix, fix)) for pin in pins[max(after - 1, 0) : after + 1]]
+        return min(found, key=lambda each: each[1].entropy)
+
+    def _node_near(self, fix: Fix) -> tuple[int, UncertainPose]:
+        if self._pins[fix.track]:
+            pin, offset = self._attach(fix, self.drift)
+            if (offset.covariance.diagonal() < _TIGHT).all():
+                return pin.key, offset
+        return self._node_at(fix, 0), _AT_THE_NODE
+
+    def _node_at(self, fix: Fix, most: int) -> int:
+        """With up to so many more on the way there, so that a loop's correction is spread along it."""
+        if not self._pins[fix.track]:
+            return self._pin(_Pin(fix, self._solver.add_root(fix.pose), _AT_THE_NODE)).key
+        pin, _ = self._attach(fix, self.drift)
+        first, last = sorted((pin.fix, fix), key=lambda each: each.stamp)
+        count = min(int(first.metres_to(last) / _METRES_A_NODE), most)
+        on_the_way = self.drift.fixes.some_between(first, last, count)
+        for step in (*on_the_way[:: 1 if last is fix else -1], fix):
+            key = self._solver.add_node(pin.key, pin.node_T_fix @ self.drift.between(pin.fix, step))
+            pin = self._pin(_Pin(step, key, _AT_THE_NODE))
+        return pin.key
+
+    def _pin(self, pin: _Pin) -> _Pin:
+        bisect.insort(self._pins[pin.fix.track], pin, key=_stamp)
+        return pin
+
+
+def _stamp(pin: _Pin) -> int:
+    return pin.fix.stamp

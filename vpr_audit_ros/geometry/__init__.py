@@ -1,0 +1,1 @@
+"""What images say of where their cameras stood."""

@@ -1,0 +1,139 @@
+"""The metric pose between two keyframes with depth. It must explain the whole view, and not only one thing in it."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import gtsam
+import numpy as np
+
+from vpr_audit_ros.errors import NoPose
+from vpr_audit_ros.geometry.alignment import Fit, carried, depth_misfit, fit, grid_of, track
+from vpr_audit_ros.geometry.consensus import likely_poses
+from vpr_audit_ros.geometry.correspondences import by_patches, by_sift, hide_what_travels
+from vpr_audit_ros.geometry.scene import Scene, at, scene_of
+from vpr_audit_ros.poses import angle_of, between, distance_of
+from vpr_audit_ros.types import PATCHES, Keyframe
+
+_LEAST_CORNERS = 25
+_SIFT_TOLERANCE, _TOLERANCE = 6.0, 4.0
+"""In pixels."""
+_LEAST_SHARE, _MOST_CONFLICT = 0.3, 0.25
+_INDEPENDENT_POINTS = 3
+"""Errors of depth and calibration are shared, so more points than this add little certainty."""
+_CALIBRATION_ERROR = 0.04
+"""Errors of focal length and depth scale grow with the motion, and leave no trace in the residuals."""
+_LEAST_SIGMA = np.repeat([math.radians(0.5), 0.02], 3)
+_LOOSEST = 0.1
+"""The largest sigma of a pose, in metres, beside that of the calibration."""
+_DEPTH_GAIN = 0.65
+
+
+@dataclass(frozen=True, eq=False)
+class Registration:
+    cameras: np.ndarray
+    """The query's camera in the reference's."""
+    covariance: np.ndarray
+    """Rotation first."""
+    agreeing: np.ndarray
+    """The query's patches in which a corner was found where the pose puts it."""
+    share: float
+    """Of the corners that both cameras should see."""
+    reach: float
+    """The distance between the cameras, over the distance to those corners."""
+
+
+def register(
+    query: Keyframe,
+    reference: Keyframe,
+    ignored: np.ndarray,
+    partners: np.ndarray | None = None,
+    hints: Sequence[np.ndarray] = (),
+) -> Registration:
+    """Raises NoPose. `ignored` marks patches that show the robot. With `partners`, patch matches stand in for SIFT.
+
+    `hints` are rough poses to try too.
+    """
+    for role, keyframe in (("query", query), ("reference", reference)):
+        if keyframe.depth is None:
+            raise NoPose(f"the {role} has no depth: no aligned depth image or calibrated right image came with it")
+    scenes = scene_of(query, "query"), scene_of(reference, "reference")
+    ignored, stood_still = hide_what_travels(*scenes, ignored)
+    guesses = [np.eye(4)] if stood_still else itertools.chain(hints, _guesses(*scenes, ignored, partners))
+    return _first_that_holds(*scenes, guesses, ignored)
+
+
+def _first_that_holds(
+    query: Scene, reference: Scene, guesses: Iterable[np.ndarray], ignored: np.ndarray
+) -> Registration:
+    failures = []
+    for guess in guesses:
+        try:
+            return _refine(query, reference, guess, ignored)
+        except NoPose as why:
+            failures.append(why)
+    raise failures[0] if failures else NoPose("too few features with depth match")
+
+
+def _guesses(query: Scene, reference: Scene, ignored: np.ndarray, partners: np.ndarray | None) -> Iterator[np.ndarray]:
+    """Two, as the first may be that of a moving thing."""
+    seeds = by_sift(query, reference) if partners is None else by_patches(query, reference, partners)
+    seeds = seeds.only(~ignored[at(query.patches, seeds.query)])
+    tolerance = _SIFT_TOLERANCE if partners is None else math.sqrt(reference.grey.size / PATCHES)
+    for pose, support in itertools.islice(likely_poses(query, reference, seeds, tolerance), 2):
+        yield fit(query, reference, pose, support).reference_T_query
+
+
+def _refine(query: Scene, reference: Scene, pose: np.ndarray, ignored: np.ndarray) -> Registration:
+    for levels, least in ((2, _LEAST_CORNERS // 2), (1, _LEAST_CORNERS)):
+        corners = query.corners[_visibility(query, reference, pose, query.corners, ignored) >= 0]
+        found = track(query, reference, pose, corners, levels)
+        _require(len(found.query), least)
+        by_image = fit(query, reference, pose, found)
+        pose = by_image.reference_T_query
+    found = found.only(by_image.errors < _TOLERANCE)
+    _require(len(found.query), _LEAST_CORNERS)
+    if (share := len(found.query) / len(corners)) < _LEAST_SHARE:
+        raise NoPose(f"only {share:.0%} of what both cameras should see fits one pose")
+
+    samples = grid_of(query)
+    samples = samples[(at(query.nearness, samples) > 0) & ~ignored[at(query.patches, samples)]]
+    # A depth sensor can be better calibrated than the camera beside it. Stereo's depth only repeats the images.
+    by_depth = fit(query, reference, pose, found, samples).reference_T_query
+    before, after = (depth_misfit(query, reference, each, samples) for each in (pose, by_depth))
+    pose = by_depth if after < _DEPTH_GAIN * before else pose
+    states = _visibility(query, reference, pose, samples, ignored)
+    if (conflict := (states > 0).sum() / max((states >= 0).sum(), 1)) > _MOST_CONFLICT:
+        raise NoPose(f"{conflict:.0%} of the depth contradicts the images; it may not be aligned with them")
+
+    covariance = _covariance(pose, by_image)
+    sigma = math.sqrt(np.linalg.eigvalsh(covariance[3:, 3:])[-1])
+    if not sigma < _LOOSEST + _CALIBRATION_ERROR * distance_of(pose):
+        raise NoPose(f"the pose is uncertain by {sigma:.2f} m: what both cameras see is too small or too far away")
+    agreeing = np.isin(np.arange(PATCHES), at(query.patches, found.query))
+    reach = distance_of(pose) * float(np.median(at(query.surface, found.query)))
+    return Registration(pose, covariance, agreeing, share, reach)
+
+
+def _visibility(
+    query: Scene, reference: Scene, pose: np.ndarray, pixels: np.ndarray, ignored: np.ndarray
+) -> np.ndarray:
+    """0 for a point that the reference sees too, -1 if it cannot, and 1 if it looks straight through it."""
+    there, nearness = carried(query, reference, pose, pixels)
+    measured = at(reference.surface, there)
+    shown = reference.holds(there, 4) & ~ignored[at(query.patches, pixels)] & ~ignored[at(reference.patches, there)]
+    gap = (nearness - measured) / (0.15 * measured + 0.01)
+    return np.where(shown & (measured > 0), (gap > 1) * 1 - (gap < -2), -1)
+
+
+def _require(count: int, least: int) -> None:
+    if count < least:
+        raise NoPose(f"{count} corners fit one pose, and {_LEAST_CORNERS} are needed")
+
+
+def _covariance(pose: np.ndarray, by_image: Fit) -> np.ndarray:
+    noise = np.linalg.inv(_INDEPENDENT_POINTS * by_image.image_information + 1e-6 * np.eye(6))
+    doubt = gtsam.Pose3.Logmap(gtsam.Pose3(between(pose, by_image.reference_T_query)))
+    motion = np.repeat([angle_of(pose), distance_of(pose)], 3)
+    return noise + np.outer(doubt, doubt) + np.diag((_CALIBRATION_ERROR * motion) ** 2 + _LEAST_SIGMA**2)

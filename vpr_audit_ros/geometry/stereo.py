@@ -1,0 +1,82 @@
+"""Depth from a stereo pair. Past this point, a stereo rig is an RGB-D camera."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from vpr_audit_ros.errors import ImageError
+from vpr_audit_ros.geometry.cameras import (
+    camera_T_rectified,
+    flaw_of_camera,
+    matrix_for,
+    rectified,
+    rectified_camera,
+)
+from vpr_audit_ros.images import KEYFRAME_SIDE, decode, encode_depth, encode_jpeg, shrink
+from vpr_audit_ros.types import Camera, Frame
+
+_SIDE, _BLOCK = 640, 5
+_DISPARITIES = 80
+_LEAST_DISPARITY = 1.0
+_WIDEST_BASELINE = 5.0
+
+
+def baseline_of(left: Camera, right: Camera) -> float:
+    first, second = (each.projection[3] / each.projection[0] if each.projection else 0 for each in (left, right))
+    return first - second
+
+
+def flaw_of_rig(left: Camera, right: Camera) -> str:
+    if flaw := flaw_of_camera(left) or flaw_of_camera(right):
+        return flaw
+    baseline = baseline_of(left, right)
+    if not (left.projection and right.projection and baseline):
+        return "the stereo pair has no baseline: the right camera's P must hold -fx times the baseline, in P[0, 3]"
+    if not 0 < baseline < _WIDEST_BASELINE:
+        return f"the stereo baseline is {baseline:.3g} m; the cameras may be swapped, or the unit may not be metres"
+    return ""
+
+
+def with_stereo_depth(frame: Frame) -> Frame:
+    """The rectified left image and its depth. A rig that is not calibrated gives no depth, and so no pose."""
+    left, right = frame.camera, frame.right_camera
+    if frame.right is None or left is None or right is None or flaw_of_rig(left, right):
+        return frame
+    images = [shrink(decode(image), KEYFRAME_SIDE) for image in (frame.image, frame.right)]
+    if images[0].shape != images[1].shape:
+        raise ImageError("the left and right images differ in size")
+    if any(_is_raw(each) for each in (left, right)):
+        images = [rectified(image, camera) for image, camera in zip(images, (left, right), strict=True)]
+        mounting = None if frame.base_T_camera is None else frame.base_T_camera @ camera_T_rectified(left)
+        frame = replace(frame, image=encode_jpeg(images[0]), base_T_camera=mounting)
+    greys = [cv2.cvtColor(shrink(image, _SIDE), cv2.COLOR_RGB2GRAY) for image in images]
+    first, second = (matrix_for(rectified_camera(each), greys[0].shape[::-1]) for each in (left, right))
+    disparity = _disparity(*greys) - (first[0, 2] - second[0, 2])
+    metres = first[0, 0] * baseline_of(left, right) / np.where(disparity >= _LEAST_DISPARITY, disparity, np.inf)
+    return replace(frame, depth=encode_depth(metres), camera=rectified_camera(left))
+
+
+def _is_raw(camera: Camera) -> bool:
+    turned = not np.allclose(camera_T_rectified(camera), np.eye(4))
+    return turned or any(camera.distortion) or not np.allclose(camera.matrix, rectified_camera(camera).matrix)
+
+
+def _disparity(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """NaN where there is none."""
+    matcher = cv2.StereoSGBM_create(
+        numDisparities=_DISPARITIES,
+        blockSize=_BLOCK,
+        P1=8 * _BLOCK**2,
+        P2=32 * _BLOCK**2,
+        disp12MaxDiff=1,
+        preFilterCap=31,
+        uniquenessRatio=10,
+        speckleWindowSize=100,
+        speckleRange=2,
+        mode=cv2.STEREO_SGBM_MODE_SGBM_3WAY,
+    )
+    # Without a margin, the matcher gives up on as many columns as there are disparities.
+    padded = (np.pad(image, ((0, 0), (_DISPARITIES, 0))) for image in (left, right))
+    pixels = matcher.compute(*padded)[:, _DISPARITIES:] / np.float32(16)
+    return np.where((pixels >= 0) & (pixels < np.arange(left.shape[1])), pixels, np.nan)
