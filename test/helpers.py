@@ -16,7 +16,7 @@ from vpr_audit_ros.cli.main import main
 from vpr_audit_ros.demo.building import FOCAL, HEIGHT, WIDTH, Building
 from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.images import Picture, decode, encode_depth, encode_jpeg, pair_digest
-from vpr_audit_ros.poses import pose_from_numbers
+from vpr_audit_ros.poses import angle_of, between, distance_of, pose_from_numbers
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Inputs
 from vpr_audit_ros.sources.opening import open_source
@@ -109,3 +109,15 @@ def copy_of_checkout(target):
     return shutil.copytree(
         ROOT, target, ignore=shutil.ignore_patterns(".*", "build", "install", "log", "out", "*.egg-info", "__pycache__")
     )
+
+
+def right_view(x, y, heading, evening=False, baseline=0.12):
+    """What a second camera beside the first would see."""
+    eye = planar_pose(x, y, heading) @ MOUNTING @ (baseline, 0, 0, 1)
+    return building().photograph(*eye[:2], heading, evening)[0]
+
+
+def pose_error(pose, reference, query):
+    """Metres and degrees, for two places given as x, y and heading."""
+    error = between(between(planar_pose(*reference), planar_pose(*query)), pose.reference_T_query)
+    return distance_of(error), np.degrees(angle_of(error))

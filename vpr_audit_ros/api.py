@@ -17,7 +17,7 @@ from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.files import read_text
 from vpr_audit_ros.gate.gate import Gate
-from vpr_audit_ros.images import decode, keyframe_picture
+from vpr_audit_ros.images import decode, keyframe_picture, size_of
 from vpr_audit_ros.mission import Mission
 from vpr_audit_ros.retrieval.masks import read_mask
 from vpr_audit_ros.retrieval.stage import Retrieval
@@ -111,12 +111,12 @@ class LoopCloser:
         with _naming(image):
             frame = Frame(self._next_stamp(stamp), as_image(image), "camera")
             if camera is not None:
-                lens = as_camera(camera, frame.image)
+                lens = as_camera(camera, size_of(frame.image))
                 frame = replace(frame, camera=lens, base_T_camera=given_mounting(self.settings))
             if depth is not None:
                 frame = replace(frame, depth=as_depth(depth))
             elif right is not None:
-                lens, right_lens = as_stereo_pair(lens, right_camera, baseline, frame.image)
+                lens, right_lens = as_stereo_pair(lens, right_camera, baseline)
                 frame = replace(frame, right=as_image(right), camera=lens, right_camera=right_lens)
             samples = [] if odometry is None else [OdometrySample(frame.stamp, as_pose(odometry))]
             self._adopt(use_depth=has_depth, use_odom=odometry is not None)

@@ -89,6 +89,12 @@ def decode(image: RawImage | Picture) -> np.ndarray:
     return np.ascontiguousarray(rgb)
 
 
+def size_of(image: RawImage | Picture) -> tuple[int, int]:
+    """Width and height."""
+    height, width = (image.height, image.width) if isinstance(image, RawImage) else decode(image).shape[:2]
+    return width, height
+
+
 def decode_usable(image: RawImage | Picture) -> np.ndarray:
     """Like decode(), but refuses a picture of nothing: two of those look alike anywhere."""
     rgb = decode(image)

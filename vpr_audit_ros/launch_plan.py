@@ -81,9 +81,11 @@ def plan_nodes(arguments: Mapping[str, str], file: Parameters, mission: Mission)
     for camera, info in (("image", "camera_info"), ("right", "right_camera_info")):
         if camera in topics:
             topics.setdefault(info, camera_info_beside(topics[camera]))
-    replay_frame = ""
-    if given["bag"] and (settings.get("odom_frame") or _is_tf(given["odom_topic"])):  # the player turns /tf into `odom`
-        replay_frame, settings["use_odom"] = settings.pop("odom_frame", ""), True
+    # The player applies these to what it publishes.
+    applied = ["odom_frame", *(["camera_mounting"] if backend in ("none", "gtsam") else [])] if given["bag"] else []
+    for_player = {name: settings.pop(name) for name in applied if name in settings}
+    if for_player.get("odom_frame") or _is_tf(given["odom_topic"]):
+        settings["use_odom"] = True
         topics.pop("odom", None)
     node_topics = topics | _adapter_topics(backend, given["rtabmap_namespace"] or "/rtabmap")
 
@@ -99,7 +101,7 @@ def plan_nodes(arguments: Mapping[str, str], file: Parameters, mission: Mission)
         replay = {
             name: given[name] for name in ("bag", "frame_rate", "matches", *(f"{topic}_topic" for topic in _TOPICS))
         }
-        replay["odom_frame"] = replay_frame
+        replay |= for_player
         nodes.append(
             node("player", topics, backend=backend, real_time=_is_on("real_time", given["real_time"]), **replay)
         )

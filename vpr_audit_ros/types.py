@@ -215,6 +215,8 @@ class Closure:
     confidence: float = math.nan
     pose: RelativePose | None = None
     bearing: Bearing | None = None
+    faces_alike: bool = False
+    """With neither: an ordinary lens saw the same things twice, so the robot faced much the same way."""
 
     @property
     def constraint(self) -> RelativePose | None:

@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pytest
 from helpers import read_out, run
+from registration import NO_MASK, open_rig
+
+from vpr_audit_ros.gate.registration import metric_pose
+from vpr_audit_ros.poses import between, distance_of
 
 GEOMETRIC = ("--judge", "geometric", "--baselines", "l2,pa,sift")
 
@@ -40,6 +44,30 @@ def test_two_folders_and_two_sites(data, tmp_path):
     assert read_out(tmp_path)[0]["summary"]["forwarded"] == 0
 
 
+def assert_good_poses(summary):
+    assert summary["revisits_closed"] >= 0.6 * summary["revisits"] > 20 and summary["poses_within_95"] >= 0.9
+    assert summary["median_pose_error"]["metres"] < 0.05 and summary["median_pose_error"]["degrees"] < 3
+    assert summary["worst_pose_error"]["metres"] < 0.25
+
+
+def test_real_stereo_gives_good_poses(data, tmp_path):
+    folder = data / "euroc-stereo"
+    flags = [f"--right-dir={folder}/right", f"--intrinsics={folder}/calib.txt", f"--ground-truth={folder}/poses.txt"]
+    limits = "--radius=1.5", "--heading=30", "--judge=geometric", "--baselines=none"
+    assert run("eval", folder / "images", *flags, *limits, "--out", tmp_path) == 0
+    assert_good_poses(read_out(tmp_path)[0]["summary"])
+
+
+def test_stereo_outdoors_gives_the_distance_driven(data):
+    keyframes, poses = open_rig(data, "kitti-stereo")
+    for query, reference in [(n + 1 + n % 4, n) for n in range(0, 45, 3)]:
+        true, pose = (
+            between(poses[reference], poses[query]),
+            metric_pose(keyframes[query], keyframes[reference], NO_MASK),
+        )
+        assert distance_of(between(true, pose.reference_T_query)) < 0.05 * distance_of(true)
+
+
 def test_real_depth_gives_good_poses_and_evo_agrees(data, tmp_path):
     from evo.core import metrics
     from evo.main_ape import ape
@@ -59,7 +87,7 @@ def test_real_depth_gives_good_poses_and_evo_agrees(data, tmp_path):
         == 0
     )
     summary = json.loads((tmp_path / "results.json").read_text())["summary"]
-    assert summary["median_pose_error"]["metres"] < 0.05 and summary["median_pose_error"]["degrees"] < 3
+    assert_good_poses(summary)
     assert summary["trajectory_error"]["gated"] < summary["trajectory_error"]["odometry"]
     truth, gated = map(read_tum_trajectory_file, (folder / "groundtruth_tum.txt", tmp_path / "trajectory_gated.tum"))
     result = ape(*truth.sync_with(gated), metrics.PoseRelation.translation_part, align=True)

@@ -1,6 +1,7 @@
 """Cases that need rtabmap_msgs, cslam_common_interfaces and tf2_msgs. test_backends.py runs them."""
 
 import array
+import itertools
 
 import cv2
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from cslam_common_interfaces.msg import IntraRobotLoopClosure, KeyframeRGB
 from geometry_msgs.msg import TransformStamped
 from helpers import CAMERA, MOUNTING, ROOM, STREET, STREET_AGAIN, drive, ref, view
-from nav_msgs.msg import Odometry
+from nav_msgs.msg import Odometry, Path
 from probe import pipeline
 from rtabmap_msgs.msg import Info, Link, MapData, MapGraph, Node
 from rtabmap_msgs.srv import AddLink, GetNodeData
@@ -212,3 +213,35 @@ def test_the_first_images_wait_for_their_calibration_and_tf_static():
         probe.until(lambda: probe.heard["candidates"])
         first = probe.heard["candidates"][0].reference
         assert first.camera_info and np.allclose(read_pose(first.camera_in_base[0]), MOUNTING)
+
+
+@pytest.mark.parametrize("odom_frame", ["", "odom"])
+def test_odometry_of_another_frame_or_on_tf_is_turned_into_the_bases(odom_frame):
+    def link(stamp, parent, child, pose):
+        head = to_ros.header(stamp, parent)
+        return TransformStamped(header=head, child_frame_id=child, transform=to_ros.transform_message(pose))
+
+    tracker, track = planar_pose(-0.4, 0.1, np.pi), [planar_pose(n, 1, 0.2 * n) for n in range(1, 6)]
+    with pipeline(Settings(odom_frame=odom_frame), "gtsam_node", hearing={"path": Path}) as (probe, _):
+        probe.connect("/tf_static", TFMessage, LATCHED)
+        probe.connect(*(("/tf", TFMessage) if odom_frame else ("odom", Odometry)))
+        probe.send("/tf_static", TFMessage(transforms=[link(0, "tracker", "base_link", np.linalg.inv(tracker))]))
+        seconds = itertools.count(1)
+
+        def has_driven():
+            second = next(seconds)
+            stamp, pose = second * SECOND, track[second % 5] @ tracker
+            message = to_ros.odometry_message(OdometrySample(stamp, pose, frame_id="odom"))
+            message.child_frame_id = "tracker"
+            probe.send(
+                *(
+                    ("/tf", TFMessage(transforms=[link(stamp, "odom", "tracker", pose)]))
+                    if odom_frame
+                    else ("odom", message)
+                )
+            )
+            return probe.heard["path"]
+
+        probe.until(has_driven)
+        first = probe.heard["path"][0].poses[0]
+        assert np.allclose(read_pose(first.pose), track[first.header.stamp.sec % 5], atol=1e-3)

@@ -18,17 +18,26 @@ from probe import Probe, pipeline
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import String
+from std_srvs.srv import Trigger
 
 from vpr_audit_ros import msg
+from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.images import Picture, RawImage, decode, encode_jpeg
 from vpr_audit_ros.launch_plan import plan_nodes
 from vpr_audit_ros.mission import Mission
 from vpr_audit_ros.nodes.qos import CLOSURES, EVENTS, LATCHED, RELIABLE
 from vpr_audit_ros.nodes.replay.processes import NodeProcesses
-from vpr_audit_ros.nodes.to_ros import header, image_message, odometry_message, rgb_message, time_message
+from vpr_audit_ros.nodes.to_ros import (
+    header,
+    image_message,
+    odometry_message,
+    rgb_message,
+    time_message,
+    verdict_message,
+)
 from vpr_audit_ros.parameter_files import Parameters
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import SECOND, GateState, OdometrySample, Outcome
+from vpr_audit_ros.types import SECOND, GateState, OdometrySample, Outcome, RelativePose, Verdict
 
 pytestmark = pytest.mark.usefixtures("ros")
 THREE = ("retrieval_node", "auditor_node", "gate_node")
@@ -332,3 +341,28 @@ def test_restarted_nodes_carry_the_mission_on(tmp_path):
         probe.until(probe.closed)
     (closure,) = probe.heard["loop_closures"]
     assert (closure.query_run, closure.query_id, closure.reference_id) == (closure.reference_run, 3, 0)
+
+
+def test_a_dispute_with_odometry_is_reported_and_the_operator_can_settle_it():
+    track = [planar_pose(n, 0, 0) for n in range(1, 60)]  # as if it had been carried back to its start at step 30
+    with pipeline(Settings(use_odom=True), "gate_node") as (probe, _):
+        for topic, kind in (("odom", Odometry), ("candidates", msg.Candidate), ("decisions", msg.Verdict)):
+            probe.connect(topic, kind)
+        for n, pose in enumerate(track, 1):
+            probe.send("odom", odometry_message(OdometrySample(n * SECOND, pose)))
+
+        def offer(n):
+            probe.propose(candidate(str(n), n, n - 30, pose=RelativePose(np.eye(4), np.eye(6) * 1e-3)))
+            probe.send("decisions", verdict_message(Verdict(str(n), ref(n), ref(n - 30), Outcome.ACCEPT)))
+            probe.until(lambda: not probe.unsettled([str(n)]))
+
+        for n in range(31, 41):
+            offer(n)
+        probe.says("gate_node", "trust_closures")
+        client = probe.node.create_client(Trigger, "gate_node/trust_closures")
+        probe.until(client.service_is_ready)
+        reply = client.call_async(Trigger.Request())
+        probe.until(reply.done)
+        offer(41)
+        probe.until(probe.closed)
+        assert reply.result().success and probe.closed() == ["41"]

@@ -8,12 +8,16 @@ import numpy as np
 import psutil
 import pytest
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from helpers import options, read_out
+from helpers import CAMERA, MOUNTING, options, read_out, right_view, view
 from mock_server import honest, verdict
 from probe import Probe
 from sensor_msgs.msg import CompressedImage
 
+from vpr_audit_ros.images import encode_jpeg
 from vpr_audit_ros.nodes.replay.processes import NodeProcesses
+from vpr_audit_ros.sources.bag_writer import BagWriter
+from vpr_audit_ros.sources.from_python import as_stereo_pair
+from vpr_audit_ros.types import SECOND
 
 
 def vpr_audit(*arguments):
@@ -120,3 +124,22 @@ def test_the_demo(tmp_path):
         and errors["ungated"] > errors["odometry"]
     )
     assert 'id="maps"' in (tmp_path / "report.html").read_text()
+
+
+def test_stereo_plays_as_it_evaluates(tmp_path):
+    places = [(x, 16, np.pi) for x in np.arange(23, 11, -1.5)]
+    with BagWriter(tmp_path / "bag") as bag:
+        bag.static_transform(SECOND, "base_link", "camera", MOUNTING)
+        for n, place in enumerate(places + [(x - 0.2, y + 0.1, turn + 0.05) for x, y, turn in places], 1):
+            images = view(*place)[1], right_view(*place)
+            for side, image, camera in zip(("left", "right"), images, as_stereo_pair(CAMERA, None, 0.12), strict=True):
+                bag.image(f"/{side}/image_rect", n * SECOND, encode_jpeg(image))
+                bag.camera_info(f"/{side}/camera_info", n * SECOND, camera)
+    published = []
+    for command in ("play", "eval"):
+        flags = "--right-topic=/right/image_rect", "--judge=geometric", "--recent-keyframes=6", "--out", tmp_path
+        done = vpr_audit(command, tmp_path / "bag", *flags)
+        assert done.returncode == 0, done.stderr
+        published.append(np.loadtxt(tmp_path / "closures.csv", delimiter=",", skiprows=1))
+    assert len(published[0]) >= 4 and np.allclose(*published, rtol=0, atol=1e-6)
+    assert np.allclose(np.median(published[0][:, 2:5], 0), (0.2, -0.1, 0), atol=0.02)

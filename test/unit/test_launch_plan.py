@@ -156,3 +156,16 @@ def test_planning_needs_nothing_that_ros_lacks():
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {name for name in loaded if "cython" not in name} == {"vpr_audit_ros", "yaml"}
+
+
+def test_a_right_camera_and_odometry_from_tf():
+    gate = plan(image_topic="/left/image_rect", right_topic="/right/image_rect", odom_frame="odom")["gate"]
+    assert gate.remappings["right_camera_info"] == "/right/camera_info" and gate.parameters["odom_frame"] == "odom"
+    assert all(gate.parameters[name] for name in ("use_depth", "stereo", "use_odom"))
+    for given in ({"odom_frame": "odom"}, {"odom_topic": "/tf"}):  # the player reads /tf, and publishes `odom`
+        nodes = plan(bag="b", **given)
+        assert nodes["gate"].parameters["use_odom"] and "odom_frame" not in nodes["gate"].parameters
+        assert "odom" not in nodes["gate"].remappings and given.items() <= nodes["player"].parameters.items()
+    for given, cause in (({"odom_topic": "/tf"}, "odom_frame"), ({"depth_topic": "d", "right_topic": "r"}, "not both")):
+        with pytest.raises(AuditError, match=cause):
+            plan(**given)

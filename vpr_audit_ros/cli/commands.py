@@ -154,10 +154,8 @@ def _fit_to_source(settings: Settings, source: Source) -> Settings:
         raise AuditError("use_depth is set, so give --depth-topic, --depth-dir, --right-topic or --right-dir")
     if settings.use_odom and not source.odometry:
         raise AuditError("use_odom is set, so give --odom-topic or --odometry")
-    # The source has read the transforms, and gives odometry of the base.
-    return settings.changed(
-        use_depth=source.has_depth, stereo=source.is_stereo, use_odom=bool(source.odometry), odom_frame=""
-    )
+    settings = settings.changed(odom_frame="", camera_mounting="")  # the source has applied both
+    return settings.changed(use_depth=source.has_depth, stereo=source.is_stereo, use_odom=bool(source.odometry))
 
 
 def _play_live(recording: Recording, settings: Settings, show_verdicts: bool, real_time: bool = False) -> RunLog:

@@ -51,6 +51,11 @@ def conclude(
         run_log.notes.append(f"{unseen} candidates were blocked for want of an image within match_tolerance.")
     run_log.catch_up()
     results = summarise(run_log, truth, queries)
+    if count := results["summary"].get("false_with_right_pose"):
+        run_log.notes.append(
+            f"{count} forwarded closures count as false, as their frames are too far apart for the ground truth's "
+            "limits. But the true pose lies in their stated 95% region, so they do a map no harm."
+        )
     results["summary"]["unusable_frames"] = source.unusable if source else 0
     results["summary"]["partial"] = run_log.interrupted or bool(source and source.damage)
     maps = build_maps(run_log, source.odometry, truth) if source and run_log.settings.use_odom else None

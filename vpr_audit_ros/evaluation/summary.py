@@ -94,7 +94,7 @@ def _revisits(run_log: RunLog, truth: Truth, queries: Sequence[str]) -> set[str]
 
 
 def _pose_error(run_log: RunLog, truth: Truth) -> dict[str, Any]:
-    errors, covered = [], []
+    errors, covered, vindicated = [], [], 0
     for row in run_log.rows.values():
         query, reference = (truth.poses.get(run_log.name(keyframe)) for keyframe in (row.query, row.reference))
         if row.forwarded and row.pose and query is not None and reference is not None and truth.oriented:
@@ -102,12 +102,14 @@ def _pose_error(run_log: RunLog, truth: Truth) -> dict[str, Any]:
             errors.append((distance_of(error), math.degrees(angle_of(error))))
             true = UncertainPose(gtsam.Pose3(between(reference, query)), np.zeros((6, 6)))
             covered.append(UncertainPose.of_closure(row.pose, run_log.settings).surprise(true) <= chdtri(6, 0.05))
+            vindicated += row.correct is False and covered[-1]
     if not errors:
         return {}
     return {
         "median_pose_error": dict(zip(("metres", "degrees"), np.median(errors, 0).tolist(), strict=True)),
         "worst_pose_error": dict(zip(("metres", "degrees"), np.max(errors, 0).tolist(), strict=True)),
         "poses_within_95": float(np.mean(covered)),
+        "false_with_right_pose": int(vindicated),
     }
 
 

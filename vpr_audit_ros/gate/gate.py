@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from vpr_audit_ros.gate.admission import Admission
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
-from vpr_audit_ros.gate.registration import bearing_if_any, metric_pose
+from vpr_audit_ros.gate.registration import metric_pose, with_bearing
 from vpr_audit_ros.gate.support import Support, belief, can_vouch, log_odds_of_accept, support_of
 from vpr_audit_ros.gate.uncertain import flaw_of
 from vpr_audit_ros.retrieval.masks import read_mask
@@ -181,11 +181,9 @@ class Gate:
         if support == Support.NONE:
             why = "the evidence for it is too weak" if evidence else "it came with no evidence"
             raise Blocked(Code.UNSUPPORTED, f"the judge accepts it, but {why}")
-        pose, bearing = candidate.pose, None
-        if pose is None and self._settings.use_depth:
-            pose = metric_pose(query, reference, self._mask)
-        elif pose is None and self._settings.use_odom:
-            bearing = bearing_if_any(query, reference, self._mask, self._settings.place_sigma)
+        pose = candidate.pose or (metric_pose(query, reference, self._mask) if self._settings.use_depth else None)
         confidence = belief(log_odds) if self._settings.corroborate else verdict.confidence
-        closure = Closure(candidate.id, query.ref, reference.ref, confidence, pose, bearing)
+        closure = Closure(candidate.id, query.ref, reference.ref, confidence, pose)
+        if pose is None and self._settings.use_odom:
+            closure = with_bearing(closure, query, reference, self._mask, self._settings.place_sigma)
         return self._admission.admit(closure, support == Support.DOUBTFUL, can_vouch(evidence, self._settings))

@@ -1,5 +1,6 @@
 """A closure, placed on the odometry."""
 
+import math
 from dataclasses import dataclass
 
 import gtsam
@@ -7,9 +8,10 @@ import numpy as np
 from scipy.special import chdtri
 
 from vpr_audit_ros.gate.fixes import Fix
-from vpr_audit_ros.gate.uncertain import UncertainPose
+from vpr_audit_ros.gate.uncertain import UncertainPose, isotropic
 from vpr_audit_ros.types import Closure
 
+_FACING = math.radians(15)
 _BEHIND = 0.01
 """The share of its variance that a step keeps on the side to which two views say that it did not go."""
 
@@ -27,10 +29,12 @@ class Link:
         return self.closure.pose is not None
 
     def limit(self, level: float) -> float:
-        return float(chdtri(6 if self.closure.constraint else 3, 1 - level))
+        return float(chdtri(6 if self.closure.constraint or self.closure.faces_alike else 3, 1 - level))
 
     def surprise_at(self, predicted: UncertainPose) -> float:
         measured, ahead = self.measured, self.closure.bearing.ahead if self.closure.bearing else None
+        if self.closure.faces_alike:  # too rough to go into a graph, where many would add up to a measurement
+            measured = UncertainPose(measured.pose, np.minimum(measured.covariance, isotropic(_FACING**2, math.inf)))
         if ahead is not None and gtsam.Pose3.Logmap(measured.pose.between(predicted.pose))[3:] @ ahead < 0:
             squeeze = np.eye(6)
             squeeze[3:, 3:] -= (1 - _BEHIND**0.5) * np.outer(ahead, ahead)

@@ -9,7 +9,7 @@ from vpr_audit_ros.geometry.scene import Scene, at
 
 _TRIALS, _LEAST_SUPPORT = 300, 5
 _DEPTH_TOLERANCE = 0.12
-_FAR = 0.004
+_FAR = 0.01
 """The nearness under which a difference of depth says nothing."""
 
 

@@ -9,7 +9,7 @@ from vpr_audit_ros.geometry.scene import Scene
 from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS
 
 _DISTINCT = 0.85
-_UNMOVED, _TEXTURED = 0.8, 10.0
+_UNMOVED, _TEXTURED, _MOST_BANDS = 0.8, 10.0, 0.7
 
 
 class Pixels(NamedTuple):
@@ -50,8 +50,12 @@ def hide_what_travels(query: Scene, reference: Scene, ignored: np.ndarray) -> tu
     aa, bb, ab, count = (np.bincount(owners, weights, PATCHES) for weights in (a * a, b * b, a * b, None))
     textured = (aa > _TEXTURED**2 * count) & ~ignored
     unmoved = (textured & (ab > _UNMOVED * np.sqrt(aa * bb))).reshape(ROWS, COLUMNS)
-    spans_the_view = min(unmoved.any(0).mean(), unmoved.any(1).mean()) > 0.5  # a deck lies along one edge
-    if spans_the_view and unmoved.sum() > 0.5 * textured.sum():
+    # A deck lies along one edge, so it fills few rows or few columns.
+    bands = ((unmoved.sum(axis), textured.reshape(ROWS, COLUMNS).sum(axis)) for axis in (0, 1))
+    if all(
+        (2 * still > total).sum() > _MOST_BANDS * (total > 0).sum() and (still > 0).mean() > 0.5
+        for still, total in bands
+    ):
         return ignored, True
     with_gaps_and_rim = unmoved | (cv2.blur(unmoved.astype(np.float32), (3, 3)) > 0.3)
     return ignored | with_gaps_and_rim.ravel(), False

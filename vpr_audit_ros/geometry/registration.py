@@ -14,7 +14,7 @@ from vpr_audit_ros.geometry.consensus import likely_poses
 from vpr_audit_ros.geometry.correspondences import by_patches, by_sift, hide_what_travels
 from vpr_audit_ros.geometry.scene import Scene, at, scene_of
 from vpr_audit_ros.poses import angle_of, between, distance_of
-from vpr_audit_ros.types import PATCHES, Keyframe
+from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS, Keyframe
 
 _LEAST_CORNERS = 25
 _SIFT_TOLERANCE, _TOLERANCE = 6.0, 4.0
@@ -112,6 +112,8 @@ def _refine(query: Scene, reference: Scene, pose: np.ndarray, ignored: np.ndarra
     if not sigma < _LOOSEST + _CALIBRATION_ERROR * distance_of(pose):
         raise NoPose(f"the pose is uncertain by {sigma:.2f} m: what both cameras see is too small or too far away")
     agreeing = np.isin(np.arange(PATCHES), at(query.patches, found.query))
+    if ignored.mean() > 0.5 and agreeing.reshape(ROWS, COLUMNS).any(0).mean() < 0.5:
+        raise NoPose("most of the view stayed put, and what moved may be a passer-by")
     reach = distance_of(pose) * float(np.median(at(query.surface, found.query)))
     return Registration(pose, covariance, agreeing, share, reach)
 

@@ -30,6 +30,8 @@ def baseline_of(left: Camera, right: Camera) -> float:
 def flaw_of_rig(left: Camera, right: Camera) -> str:
     if flaw := flaw_of_camera(left) or flaw_of_camera(right):
         return flaw
+    if (left.width, left.height) != (right.width, right.height):
+        return "the left and right cameras are calibrated for different sizes"
     baseline = baseline_of(left, right)
     if not (left.projection and right.projection and baseline):
         return "the stereo pair has no baseline: the right camera's P must hold -fx times the baseline, in P[0, 3]"

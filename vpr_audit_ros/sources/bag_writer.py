@@ -57,7 +57,7 @@ class BagWriter:
 
     def camera_info(self, topic: str, stamp: int, camera: Camera) -> None:
         matrix = np.array(camera.matrix, float)
-        projection = np.hstack([matrix.reshape(3, 3), np.zeros((3, 1))]).ravel()
+        projection = np.ravel(camera.projection or np.hstack([matrix.reshape(3, 3), np.zeros((3, 1))]))
         lens = camera.distortion_model, np.array(camera.distortion, float), matrix, np.eye(3).ravel(), projection
         whole = 0, 0, make("sensor_msgs/RegionOfInterest", 0, 0, 0, 0, False)
         self.write(
@@ -66,13 +66,13 @@ class BagWriter:
             make("sensor_msgs/CameraInfo", header(stamp, "camera"), camera.height, camera.width, *lens, *whole),
         )
 
-    def odometry(self, topic: str, stamp: int, pose: np.ndarray, time: int | None = None) -> None:
+    def odometry(
+        self, topic: str, stamp: int, pose: np.ndarray, time: int | None = None, child: str = "base_link"
+    ) -> None:
         zero = make("geometry_msgs/Vector3", 0.0, 0.0, 0.0)
         twist = make("geometry_msgs/TwistWithCovariance", make("geometry_msgs/Twist", zero, zero), np.zeros(36))
         uncertain = make("geometry_msgs/PoseWithCovariance", _pose(pose), np.zeros(36))
-        self.write(
-            topic, time or stamp, make("nav_msgs/Odometry", header(stamp, "odom"), "base_link", uncertain, twist)
-        )
+        self.write(topic, time or stamp, make("nav_msgs/Odometry", header(stamp, "odom"), child, uncertain, twist))
 
     def pose(self, topic: str, stamp: int, pose: np.ndarray) -> None:
         self.write(topic, stamp, make("geometry_msgs/PoseStamped", header(stamp, "world"), _pose(pose)))

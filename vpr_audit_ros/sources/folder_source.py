@@ -6,7 +6,7 @@ from pathlib import Path
 from natsort import natsorted, ns
 
 from vpr_audit_ros.errors import AuditError, ImageError
-from vpr_audit_ros.images import Picture, decode
+from vpr_audit_ros.images import Picture, size_of
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Inputs, Source
 from vpr_audit_ros.sources.calibration_files import read_cameras
@@ -60,12 +60,10 @@ class FolderSource(Source):
                 raise AuditError("--depth-dir and --right-dir need --intrinsics: the 3x3 camera matrix, or a calib.txt")
         if inputs.intrinsics:
             try:
-                height, width = decode(Picture.read(self.files[0])).shape[:2]
+                size = size_of(Picture.read(self.files[0]))
             except ImageError as error:
                 raise AuditError(f"{self.files[0]}: {error}") from None
-            self._camera, self._right_camera = read_cameras(
-                Path(inputs.intrinsics), (width, height), folder.name, self.is_stereo
-            )
+            self._camera, self._right_camera = read_cameras(Path(inputs.intrinsics), size, folder.name, self.is_stereo)
 
     def names(self) -> list[str]:
         return list(map(str, self.files))

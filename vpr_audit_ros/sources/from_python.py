@@ -10,7 +10,7 @@ from PIL import Image
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.geometry.cameras import camera_of_projection, flaw_of_camera
 from vpr_audit_ros.geometry.stereo import flaw_of_rig
-from vpr_audit_ros.images import Picture, RawImage, decode
+from vpr_audit_ros.images import Picture, RawImage
 from vpr_audit_ros.poses import pose_from_numbers
 from vpr_audit_ros.types import Camera, RelativePose
 
@@ -41,29 +41,21 @@ def as_depth(depth: ImageLike) -> RawImage | Picture:
     return _raw("32FC1", values.astype("f4")) if values.dtype.kind == "f" else _raw("16UC1", values)
 
 
-def as_camera(camera: Camera | Any, image: RawImage | Picture) -> Camera:
-    """From a Camera, or the 3x3 camera matrix or 3x4 projection matrix of an undistorted image."""
+def as_camera(camera: Camera | Any, size: tuple[int, int]) -> Camera:
+    """From a Camera, or the 3x3 camera matrix or 3x4 projection matrix of an undistorted image of this size."""
     if isinstance(camera, Camera):
         lists = camera.matrix, camera.distortion, camera.rectification, camera.projection
         k, d, r, p = (tuple(np.ravel(each).tolist()) for each in lists)
         found = Camera(int(camera.width), int(camera.height), k, d, camera.distortion_model, r, p)
     else:
         numbers = np.asarray(camera, float).ravel()
-        height, width = (image.height, image.width) if isinstance(image, RawImage) else decode(image).shape[:2]
-        is_projection = len(numbers) == 12
-        found = (
-            camera_of_projection((width, height), numbers)
-            if is_projection
-            else Camera(width, height, tuple(numbers.tolist()))
-        )
+        found = camera_of_projection(size, numbers) if len(numbers) == 12 else Camera(*size, tuple(numbers.tolist()))
     if flaw := flaw_of_camera(found):
         raise AuditError(f"camera must be a Camera, or the matrix [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]: {flaw}")
     return found
 
 
-def as_stereo_pair(
-    left: Camera, right: Camera | Any, baseline: float | None, image: RawImage | Picture
-) -> tuple[Camera, Camera]:
+def as_stereo_pair(left: Camera, right: Camera | Any, baseline: float | None) -> tuple[Camera, Camera]:
     """From the left camera, and either the right one or the metres between two rectified ones."""
     if (right is None) == (baseline is None):
         raise AuditError(
@@ -77,7 +69,7 @@ def as_stereo_pair(
         if any(left.distortion):
             raise AuditError("baseline= is for rectified images; for raw ones, give right_camera= with its R and P")
         right = np.subtract(left.projection, np.eye(12)[3] * left.matrix[0] * baseline)
-    if flaw := flaw_of_rig(left, right := as_camera(right, image)):
+    if flaw := flaw_of_rig(left, right := as_camera(right, (left.width, left.height))):
         raise AuditError(flaw)
     return left, right
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.poses import StaticFrames, pose_from_numbers
+from vpr_audit_ros.poses import StaticFrames, distance_of, pose_from_numbers
 from vpr_audit_ros.settings import Settings
 
 _BODY_TO_OPTICAL = pose_from_numbers([0, 0, 0, -0.5, 0.5, -0.5, 0.5])[:3, :3]
@@ -26,7 +26,7 @@ def find_mounting(tree: StaticFrames, base: str, frame: str) -> np.ndarray:
     if "optical" in frame.lower():
         return mounting
     optical = [pose for pose in tree.below(frame) if np.allclose(pose[:3, :3], _BODY_TO_OPTICAL, atol=0.1)]
-    if optical and all(np.allclose(pose, optical[0], atol=0.005) for pose in optical):
+    if optical and all(np.allclose(pose, optical[0], atol=0.005) for pose in optical) and distance_of(optical[0]) < 0.1:
         return mounting @ optical[0]
     # An upright optical frame has y down, and a body frame has z up.
     y_up, z_up = mounting[2, 1:3]
