@@ -120,6 +120,8 @@ class LoopCloser:
                 frame = replace(frame, right=as_image(right), camera=lens, right_camera=right_lens)
             samples = [] if odometry is None else [OdometrySample(frame.stamp, as_pose(odometry))]
             self._adopt(use_depth=has_depth, use_odom=odometry is not None)
+            if not self.settings.use_depth:
+                frame = replace(frame, depth=None, right=None)
             self.add_odometry(samples)
             found = retrieval.process(frame)
             return self.audit(found.candidates, found.sightings)

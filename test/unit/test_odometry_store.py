@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import sqlite3
 
@@ -91,3 +92,18 @@ def test_format_1_is_upgraded_whole_or_not_at_all(tmp_path, monkeypatch):
     assert log.locate(ref(10)).sums[fixes.STATED] == pytest.approx([1e-4, 1e-2])
     assert log.locate(ref(1, "next")) and log.locate(ref(5, "next")) is None  # the gap is still one
     assert (tmp_path / "odometry.sqlite").stat().st_size < before / 10
+
+
+def test_nothing_is_interpolated_across_a_full_disk():
+    poses = winding(1500)
+    log = logged(poses[:500])
+    log.fixes._db.executescript("PRAGMA query_only = ON")
+    for n in range(500, 1000):
+        with contextlib.suppress(sqlite3.Error):
+            log.add(OdometrySample(n * TICK, poses[n]))
+    log.fixes._db.executescript("PRAGMA query_only = OFF")
+    for n in range(1000, 1500):
+        log.add(OdometrySample(n * TICK, poses[n]))
+    assert log.fixes.at(0, 750 * TICK) is None and np.allclose(
+        log.fixes.at(0, 1200 * TICK).pose, poses[1200], atol=0.01
+    )

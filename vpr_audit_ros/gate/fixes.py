@@ -4,7 +4,7 @@ import json
 import logging
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gtsam
@@ -26,6 +26,7 @@ _TOLERANCES = [math.radians(0.1)] * 3 + [0.005] * 3
 _FARTHEST_APART = 1.0
 _ROWS_A_SECOND, _BURST = 5, 100
 """Noisy odometry never lies on a line, and would fill the disk."""
+_ENDLESS = 2**62
 STATED, WORST, TRAVELLED = slice(0, 2), slice(2, 4), 4
 
 
@@ -73,7 +74,7 @@ class FixStore:
         self.source_pose = np.eye(4)
         """The latest fix as the odometry gave it, to tell after a restart whether that has carried on."""
         self._corridor: _Corridor | None = None
-        self._credit, self._saved = float(_BURST), 0
+        self._credit, self._saved, self._has_lost_rows = float(_BURST), 0, False
         self._upgrade(worst_of)
         if found := self._db.execute("SELECT track, stamp, gap, numbers, source_pose FROM latest").fetchone():
             self.latest, self.source_pose = _read(*found[:4]), _pose(np.frombuffer(found[4], "<f8"))
@@ -82,8 +83,12 @@ class FixStore:
 
     def add(self, fix: Fix, source_pose: np.ndarray, is_break: bool = False) -> None:
         """`is_break` says that nothing may be interpolated across the step to it."""
+        if self._has_lost_rows:  # as to a full disk; nothing may be interpolated across them either
+            self.latest, fix = None, replace(fix, gap=_ENDLESS)
+        self._has_lost_rows = True
         if self._add(fix, source_pose, is_break) or abs(fix.stamp - self._saved) >= SECOND:
             self._save()
+        self._has_lost_rows = False
 
     def close(self) -> None:
         self._save()
@@ -131,6 +136,7 @@ class FixStore:
     def _add(self, fix: Fix, source_pose: np.ndarray, is_break: bool) -> bool:
         """Whether a row was written."""
         last, corridor = self.latest, self._corridor
+        self.latest, self.source_pose = fix, source_pose
         if last is None or corridor is None or is_break or last.track != fix.track or fix.gap > self._max_gap:
             for each in filter(None, (last, fix)):
                 self._keep(each)
@@ -139,7 +145,6 @@ class FixStore:
             if not corridor.admits(fix) and self._credit >= 1 and last is not corridor.start:
                 self._credit -= 1
                 self._keep(last).admits(fix)
-        self.latest, self.source_pose = fix, source_pose
         return self._corridor is not corridor
 
     def _keep(self, fix: Fix) -> _Corridor:

@@ -50,8 +50,8 @@ class OdometryLog:
         else:
             step, growth = self._step(previous, sample)
             fix = Fix(latest.track, sample.stamp, latest.pose @ step, latest.sums + growth, sample.stamp - latest.stamp)
-        self.fixes.add(fix, sample.odom_T_base, is_break=self.resets > resets)
         self._previous, self._first_track = sample, min(self._first_track, fix.track)
+        self.fixes.add(fix, sample.odom_T_base, is_break=self.resets > resets)
 
     def has_reached(self, query: KeyframeRef) -> bool:
         """Whether waiting longer could not help to locate a query."""

@@ -99,6 +99,8 @@ def _refine(query: Scene, reference: Scene, pose: np.ndarray, ignored: np.ndarra
 
     samples = grid_of(query)
     samples = samples[(at(query.nearness, samples) > 0) & ~ignored[at(query.patches, samples)]]
+    if not len(samples):
+        samples = found.query  # sparse depth, as from a lidar
     # A depth sensor can be better calibrated than the camera beside it. Stereo's depth only repeats the images.
     by_depth = fit(query, reference, pose, found, samples).reference_T_query
     before, after = (depth_misfit(query, reference, each, samples) for each in (pose, by_depth))
