@@ -23,6 +23,8 @@ from vpr_audit_ros.types import SECOND, Closure, KeyframeRef, OdometrySample, Re
 
 RATE, LAP, PERIOD = 100, 300, 2
 """Odometry's hertz, the metres and seconds of a lap, and the seconds from one closure to the next."""
+STRETCH = 10
+"""Seconds for which the recognizer stays with one earlier lap."""
 SIGMAS = np.repeat([0.03, 0.01], 3)
 
 
@@ -52,12 +54,15 @@ class Decisions:
         self.admission, self._rng = Admission(Settings(use_odom=True, map_path=str(folder))), rng
         assert self.admission.consistency is not None
         self.consistency = self.admission.consistency
+        self._laps_back = 1
         self.seconds: list[float] = []
         self.offered, self.passed = {"true": 0, "false": 0}, {"true": 0, "false": 0}
 
     def offer(self, second: int) -> None:
         """A closure with the same spot on some earlier lap. Before one in ten comes a false one."""
-        reference = second - LAP * int(self._rng.integers(1, second // LAP + 1))
+        if second % STRETCH == 0:
+            self._laps_back = int(self._rng.integers(1, second // LAP + 1))
+        reference = second - LAP * self._laps_back
         for kind in ("false", "true") if self._rng.random() < 0.1 else ("true",):
             ends = [KeyframeRef("run", n, n * SECOND) for n in (second, reference + 40 * (kind == "false"))]
             pose = gtsam.Pose3.Expmap(np.roll(self._rng.normal(0, SIGMAS), 3)).matrix()

@@ -61,3 +61,9 @@ def test_the_graph_grows_with_the_ground_and_not_with_the_laps():
         drive.offer(n, n % LAP)
         sizes.append(len(drive.consistency.graph))
     assert sizes[-1] - sizes[-3 * LAP // 3] < sizes[LAP // 3] / 4
+
+
+def test_a_cycle_that_would_close_for_any_two_closures_is_no_agreement():
+    drive = Drive(laps(12), 0)
+    assert not drive.offer(11 * LAP, 10, np.eye(4)) + drive.offer(11 * LAP + 2, 6 * LAP + 8, np.eye(4))
+    assert len(drive.admission.held) == 2

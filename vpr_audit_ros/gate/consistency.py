@@ -26,6 +26,8 @@ _HARMLESS = isotropic(_HARMLESS_RADIANS**2, _HARMLESS_METRES**2)
 _LEAST_INFORMATION = 0.5
 """In nats."""
 _PIN_METRES = 1.0
+_VAGUEST = 2.5
+"""In place sigmas. A cycle that is looser than this closes for any two closures."""
 
 
 class Consistency:
@@ -92,7 +94,9 @@ class Consistency:
             @ first.measured
             @ graph.relative(first.query, second.query, drift)
         )
-        return second.surprise_at(around) <= second.limit(self._level)
+        if not second.surprise_at(around) <= second.limit(self._level):
+            return False
+        return True if around.covariance[3:, 3:].max() < (_VAGUEST * self._settings.place_sigma) ** 2 else None
 
     def add(self, link: Link) -> None:
         """A closure that tells the graph little is left out. That keeps it sparse, and only loosens the test."""
@@ -110,7 +114,7 @@ class Consistency:
 
     def _wins_dispute(self, link: Link) -> bool:
         lenient = replace(self.graph.drift, trusts_covariance=False)
-        run = self._disputes.hear(link, lambda first, second: self.agree(first, second, lenient))
+        run = self._disputes.hear(link, lambda first, second: self.agree(first, second, lenient) is not False)
         if fault := self._disputes.fault_behind(run, self.graph):
             self._overrule(run, *fault)
         return fault is not None

@@ -51,7 +51,7 @@ class Disputes:
     def clear(self) -> None:
         self._runs = []
 
-    def hear(self, link: Link, agree: Callable[[Link, Link], bool | None]) -> Run:
+    def hear(self, link: Link, agree: Callable[[Link, Link], bool]) -> Run:
         self._runs = [run for run in self._runs if run.last.query.track == link.query.track]
         for run in self._runs:
             if run.last.query.stamp < link.query.stamp and agree(run.last, link):

@@ -3,16 +3,15 @@
 Only the ends of closures become nodes. Once a place is well known, a new visit is merely pinned to its old node.
 """
 
-import bisect
 import math
 from collections import defaultdict
-from dataclasses import dataclass
 
 import gtsam
 import numpy as np
 
 from vpr_audit_ros.gate.drift import Drift
 from vpr_audit_ros.gate.fixes import Fix
+from vpr_audit_ros.gate.pins import Pin, Pins
 from vpr_audit_ros.gate.solver import Solver
 from vpr_audit_ros.gate.uncertain import UncertainPose
 
@@ -27,24 +26,17 @@ _LEAST_INFORMATION = 1.0
 _AT_THE_NODE = UncertainPose(gtsam.Pose3(), np.zeros((6, 6)))
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class _Pin:
-    fix: Fix
-    key: int
-    node_T_fix: UncertainPose
-
-
 class PlaceGraph:
     def __init__(self, drift: Drift) -> None:
         self.drift, self._solver = drift, Solver()
-        self._pins: dict[int, list[_Pin]] = defaultdict(list)
+        self._pins: dict[int, Pins] = defaultdict(Pins)
 
     def __len__(self) -> int:
         return len(self._solver)
 
     def connected(self, a: Fix, b: Fix) -> bool:
         pins = self._pins[a.track], self._pins[b.track]
-        return a.track == b.track or (all(pins) and self._solver.connected(pins[0][0].key, pins[1][0].key))
+        return a.track == b.track or (all(pins) and self._solver.connected(pins[0].some_key, pins[1].some_key))
 
     def relative(self, a: Fix, b: Fix, drift: Drift | None = None) -> UncertainPose:
         """a_T_b, for two connected fixes."""
@@ -58,19 +50,19 @@ class PlaceGraph:
         if self._pins[a.track]:
             (pin_a, node_T_a), (pin_b, node_T_b) = self._attach(a, drift), self._attach(b, drift)
             across = node_T_a.inverse() @ self._solver.between(pin_a.key, pin_b.key) @ node_T_b
-            ways += [(across, pin_a.fix, pin_b.fix)] if pin_a is not pin_b else []
+            ways += [(across, pin_a.fix, pin_b.fix)] if a.track != b.track or pin_a.fix.stamp != pin_b.fix.stamp else []
         return min(ways, key=lambda way: way[0].entropy)
 
     def add_closure(self, reference: Fix, query: Fix, reference_T_query: UncertainPose) -> None:
         may_pin = self.connected(reference, query) and (reference_T_query.covariance.diagonal() < _PINNABLE).all()
         if may_pin and self._is_adrift(reference) and not self._is_adrift(query):
             key, offset = self._node_near(query)
-            self._pin(_Pin(reference, key, offset @ reference_T_query.inverse()))
+            self._pin(Pin(reference, key, offset @ reference_T_query.inverse()))
             return
         known, node_T_reference = self._node_near(reference)
         node_T_query = node_T_reference @ reference_T_query
         if may_pin and not self._tells_the_map(query, known, node_T_query):
-            self._pin(_Pin(query, known, node_T_query))
+            self._pin(Pin(query, known, node_T_query))
         else:
             self._solver.add_edge(known, self._node_at(query, _MOST_ON_THE_WAY), node_T_query)
         self._solver.settle()
@@ -87,11 +79,9 @@ class PlaceGraph:
         edge = last_T_query @ node_T_query.inverse()
         return self._solver.between(last.key, known).information_in(edge) > _LEAST_INFORMATION
 
-    def _attach(self, fix: Fix, drift: Drift) -> tuple[_Pin, UncertainPose]:
+    def _attach(self, fix: Fix, drift: Drift) -> tuple[Pin, UncertainPose]:
         """The better of the pins before and after a fix, and the fix's pose from that one's node."""
-        pins = self._pins[fix.track]
-        after = bisect.bisect_right(pins, fix.stamp, key=_stamp)
-        found = [(pin, pin.node_T_fix @ drift.between(pin.fix, fix)) for pin in pins[max(after - 1, 0) : after + 1]]
+        found = [(pin, pin.node_T_fix @ drift.between(pin.fix, fix)) for pin in self._pins[fix.track].around(fix)]
         return min(found, key=lambda each: each[1].entropy)
 
     def _node_near(self, fix: Fix) -> tuple[int, UncertainPose]:
@@ -104,20 +94,15 @@ class PlaceGraph:
     def _node_at(self, fix: Fix, most: int) -> int:
         """With up to so many more on the way there, so that a loop's correction is spread along it."""
         if not self._pins[fix.track]:
-            return self._pin(_Pin(fix, self._solver.add_root(fix.pose), _AT_THE_NODE)).key
+            return self._pin(Pin(fix, self._solver.add_root(fix.pose), _AT_THE_NODE)).key
         pin, _ = self._attach(fix, self.drift)
         first, last = sorted((pin.fix, fix), key=lambda each: each.stamp)
         count = min(int(first.metres_to(last) / _METRES_A_NODE), most)
         on_the_way = self.drift.fixes.some_between(first, last, count)
         for step in (*on_the_way[:: 1 if last is fix else -1], fix):
             key = self._solver.add_node(pin.key, pin.node_T_fix @ self.drift.between(pin.fix, step))
-            pin = self._pin(_Pin(step, key, _AT_THE_NODE))
+            pin = self._pin(Pin(step, key, _AT_THE_NODE))
         return pin.key
 
-    def _pin(self, pin: _Pin) -> _Pin:
-        bisect.insort(self._pins[pin.fix.track], pin, key=_stamp)
-        return pin
-
-
-def _stamp(pin: _Pin) -> int:
-    return pin.fix.stamp
+    def _pin(self, pin: Pin) -> Pin:
+        return self._pins[pin.fix.track].add(pin)

@@ -19,7 +19,7 @@ from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS, Keyframe
 _LEAST_CORNERS = 25
 _SIFT_TOLERANCE, _TOLERANCE = 6.0, 4.0
 """In pixels."""
-_LEAST_SHARE, _MOST_CONFLICT = 0.3, 0.25
+_LEAST_SHARE, _CONVINCING, _MOST_CONFLICT = 0.3, 0.6, 0.25
 _INDEPENDENT_POINTS = 3
 """Errors of depth and calibration are shared, so more points than this add little certainty."""
 _CALIBRATION_ERROR = 0.04
@@ -51,29 +51,32 @@ def register(
     partners: np.ndarray | None = None,
     hints: Sequence[np.ndarray] = (),
 ) -> Registration:
-    """Raises NoPose. `ignored` marks patches that show the robot. With `partners`, patch matches stand in for SIFT.
+    """Raises NoPose. `ignored` marks patches that show the robot.
 
-    `hints` are rough poses to try too.
+    It starts from the rough poses in `hints`, then from the patch matches in `partners`, and last from SIFT's.
     """
     for role, keyframe in (("query", query), ("reference", reference)):
         if keyframe.depth is None:
             raise NoPose(f"the {role} has no depth: no aligned depth image or calibrated right image came with it")
     scenes = scene_of(query, "query"), scene_of(reference, "reference")
     ignored, stood_still = hide_what_travels(*scenes, ignored)
-    guesses = [np.eye(4)] if stood_still else itertools.chain(hints, _guesses(*scenes, ignored, partners))
-    return _first_that_holds(*scenes, guesses, ignored)
+    guesses = hints, () if partners is None else _guesses(*scenes, ignored, partners), _guesses(*scenes, ignored, None)
+    return _best_of(*scenes, [np.eye(4)] if stood_still else itertools.chain(*guesses), ignored)
 
 
-def _first_that_holds(
-    query: Scene, reference: Scene, guesses: Iterable[np.ndarray], ignored: np.ndarray
-) -> Registration:
-    failures = []
+def _best_of(query: Scene, reference: Scene, guesses: Iterable[np.ndarray], ignored: np.ndarray) -> Registration:
+    """A poor fit does not end the search: on a repeating pattern, a pose that is one period off fits in part."""
+    found, failures = [], []
     for guess in guesses:
         try:
-            return _refine(query, reference, guess, ignored)
+            found.append(_refine(query, reference, guess, ignored))
         except NoPose as why:
             failures.append(why)
-    raise failures[0] if failures else NoPose("too few features with depth match")
+        if found and found[-1].share >= _CONVINCING:
+            break
+    if not found:
+        raise failures[0] if failures else NoPose("too few features with depth match")
+    return max(found, key=lambda each: each.share)
 
 
 def _guesses(query: Scene, reference: Scene, ignored: np.ndarray, partners: np.ndarray | None) -> Iterator[np.ndarray]:

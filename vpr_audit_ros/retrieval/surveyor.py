@@ -12,6 +12,7 @@ import numpy as np
 from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.errors import NoPose
 from vpr_audit_ros.geometry.registration import Registration, register
+from vpr_audit_ros.geometry.scene import scene_of
 from vpr_audit_ros.models.matching import partners_of
 from vpr_audit_ros.poses import angle_of, between, between_bases, distance_of
 from vpr_audit_ros.retrieval.evidence import without_best_thing
@@ -76,10 +77,10 @@ class Surveyor:
         """The candidate with its pose, if it has one. If it is then sure, also where it puts the query."""
         evidence, expected = candidate.evidence, self._by_chain(query, row)
         assert evidence is not None
-        may_be_confirmed = expected is not None and angle_of(expected) < _NEAR_ANGLE + _DRIFT_ANGLE
-        if evidence.log_odds < _HOPELESS and not may_be_confirmed:
+        hint = expected if _may_be_near(query.keyframe, expected) else None
+        if hint is None and evidence.log_odds < (_HOPELESS if expected is None else 0):
             return candidate, None
-        if (found := self._register(query, candidate.reference, row, expected)) is None:
+        if (found := self._register(query, candidate.reference, row, hint)) is None:
             return candidate, None
         if (log_odds := _raised(evidence.log_odds, found, expected)) > evidence.log_odds:
             evidence = replace(evidence, log_odds=log_odds, aligned=found.share)
@@ -117,6 +118,17 @@ class Surveyor:
             ),
             None,
         )
+
+
+def _may_be_near(query: Keyframe, expected: np.ndarray | None) -> bool:
+    if expected is None or angle_of(expected) > _NEAR_ANGLE + _DRIFT_ANGLE:
+        return False
+    try:
+        nearness = scene_of(query, "query").nearness[::8, ::8]
+    except NoPose:
+        return False
+    reach = (distance_of(expected) - _DRIFT_METRES) * nearness[nearness > 0]
+    return bool((reach < _NEAR_REACH).sum() > 0.2 * len(reach))
 
 
 def _raised(log_odds: float, found: Registration, expected: np.ndarray | None) -> float:
