@@ -13,6 +13,7 @@ from vpr_audit_ros.gate.registration import metric_pose
 from vpr_audit_ros.images import encode_depth, encode_jpeg
 from vpr_audit_ros.poses import pose_from_numbers
 from vpr_audit_ros.retrieval.keyframes import make_keyframe
+from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bag_writer import BagWriter, _pose, header, make
 from vpr_audit_ros.sources.base import Inputs
@@ -151,3 +152,8 @@ def test_odometry_is_that_of_the_base(tmp_path, child, given):
 def test_an_odom_frame_that_moves_nothing_is_refused(tmp_path):
     with pytest.raises(AuditError, match="no transform from world to base_link"):
         Robot().source(tmp_path, odom_frame="world")
+
+
+def test_a_keyframes_camera_equals_that_of_its_stored_copy(tmp_path):
+    store, keyframe = KeyframeStore(), make_keyframe(next(Robot().source(tmp_path).frames())[1], ref(1))
+    assert store.keyframe(store.add(keyframe)).camera == keyframe.camera

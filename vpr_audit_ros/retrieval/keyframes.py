@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -23,7 +24,8 @@ def make_keyframe(frame: Frame, ref: KeyframeRef) -> Keyframe:
     depth = None
     if frame.depth is not None:
         depth = encode_depth(shrink(decode_depth(frame.depth), KEYFRAME_SIDE, cv2.INTER_NEAREST))
-    return Keyframe(ref, keyframe_picture(frame.image), frame.frame_id, depth, frame.camera, frame.base_T_camera)
+    camera = frame.camera and replace(frame.camera, rectification=(), projection=())  # as the store gives it back
+    return Keyframe(ref, keyframe_picture(frame.image), frame.frame_id, depth, camera, frame.base_T_camera)
 
 
 class KeyframeSelector:
