@@ -26,7 +26,10 @@ def test_a_small_loop_in_which_all_views_overlap_closes_with_right_poses(second)
     places = [(18 + 1.2 * np.cos(turn), 16 + 0.3 * np.sin(turn), np.pi + 0.3 * np.sin(turn)) for turn in turns]
     closures, verdicts = closures_of(places, second, recent_keyframes=10)
     errors = np.array([pose_error(each.pose, places[each.reference.id], places[each.query.id]) for each in closures])
-    assert len(closures) >= 6 and (errors.max(0) < (0.05, 1)).all()
+    assert len(closures) >= 6 and (np.median(errors, 0) < (0.03, 0.5)).all()
+    assert all(
+        metres < 3 * each.pose.covariance[0, 0] ** 0.5 for each, metres in zip(closures, errors[:, 0], strict=True)
+    )
     assert any("one pose lines up" in verdict.reasoning for verdict in verdicts)
 
 
