@@ -33,8 +33,8 @@ from vpr_audit_ros.types import PATCHES, SECOND, Closure, Keyframe, KeyframeRef,
 
 NO_MASK = np.zeros(PATCHES, bool)
 REACH = {"7scenes-redkitchen": 0.7, "euroc-stereo": 1.5, "kitti-stereo": 5.0}
-OFFSETS, LOOP = (0, 2, 5, 10, 20), 60
-"""Metres by which a closure is false, and the side of the square that the simulated odometry drives first."""
+OFFSETS, LOOP = (0, 5, 10, 20, 40), 200
+"""Metres by which a closure is false, and the length of the square that the simulated odometry drives first."""
 
 
 def open_rig(data: Path, name: str) -> tuple[list[Keyframe], list[np.ndarray]]:

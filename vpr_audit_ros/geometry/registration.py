@@ -20,6 +20,7 @@ _LEAST_CORNERS = 25
 _SIFT_TOLERANCE, _TOLERANCE = 6.0, 4.0
 """In pixels."""
 _LEAST_SHARE, _CONVINCING, _MOST_CONFLICT = 0.3, 0.6, 0.25
+"""Shares of the corners that fit, twice, and of the depth that does not."""
 _INDEPENDENT_POINTS = 3
 """Errors of depth and calibration are shared, so more points than this add little certainty."""
 _CALIBRATION_ERROR = 0.04
@@ -28,6 +29,7 @@ _LEAST_SIGMA = np.repeat([math.radians(0.5), 0.02], 3)
 _LOOSEST = 0.1
 """The largest sigma of a pose, in metres, beside that of the calibration."""
 _DEPTH_GAIN = 0.65
+"""The depth maps decide the pose if that cuts their misfit to this share."""
 
 
 @dataclass(frozen=True, eq=False)

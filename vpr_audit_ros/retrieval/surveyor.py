@@ -86,15 +86,12 @@ class Surveyor:
             evidence = replace(evidence, log_odds=log_odds, aligned=found.share)
         pose = between_bases(found.cameras, found.covariance, candidate.reference, query.keyframe)
         there = self._store.spot(row) if evidence.log_odds >= SURE else None
-        return replace(candidate, evidence=evidence, pose=pose), there and Spot(
-            there.origin, there.pose @ found.cameras
-        )
+        spot = there and Spot(there.origin, there.pose @ found.cameras)
+        return replace(candidate, evidence=evidence, pose=pose), spot
 
     def _by_chain(self, query: Query, row: int) -> np.ndarray | None:
-        there = self._store.spot(row)
-        return (
-            between(there.pose, query.spot.pose) if there and query.spot and there.origin == query.spot.origin else None
-        )
+        here, there = query.spot, self._store.spot(row)
+        return between(there.pose, here.pose) if here and there and here.origin == there.origin else None
 
     def _register(
         self, query: Query, reference: Keyframe, row: int, hint: np.ndarray | None = None
@@ -109,15 +106,8 @@ class Surveyor:
         if (partners >= 0).sum() < _LEAST_MATCHES or not (query.keyframe.is_posable and reference.is_posable):
             return None
         ends = [(end.image.digest, end.depth and end.depth.digest, end.camera) for end in (query.keyframe, reference)]
-        return next(
-            iter(
-                self._cache(
-                    ("pose", ends, partners.tobytes(), query.ignored.tobytes(), hint is not None and hint.tobytes()),
-                    attempt,
-                )
-            ),
-            None,
-        )
+        key = "pose", ends, partners.tobytes(), query.ignored.tobytes(), hint is not None and hint.tobytes()
+        return next(iter(self._cache(key, attempt)), None)  # a list, so that a failure is remembered too
 
 
 def _may_be_near(query: Keyframe, expected: np.ndarray | None) -> bool:
@@ -138,6 +128,5 @@ def _raised(log_odds: float, found: Registration, expected: np.ndarray | None) -
         is_a_place = without_best_thing(found.agreeing)[0] >= _LEAST_BESIDE_A_THING
         return log_odds + _UNCONFIRMED if is_a_place and found.share >= _LEAST_UNCONFIRMED_SHARE else log_odds
     drift = between(expected, found.cameras)
-    return (
-        max(log_odds, _CONFIRMED) if distance_of(drift) < _DRIFT_METRES and angle_of(drift) < _DRIFT_ANGLE else log_odds
-    )
+    is_confirmed = distance_of(drift) < _DRIFT_METRES and angle_of(drift) < _DRIFT_ANGLE
+    return max(log_odds, _CONFIRMED) if is_confirmed else log_odds
