@@ -1,6 +1,6 @@
-"""The time of each decision and the size of the store, over a long SIMULATED mission with 100 Hz odometry.
+"""The time of each decision and the size of the store, over a long SIMULATED mission.
 
-./run exec python benchmarks/long_mission.py [--hours 1 24] [--jitter METRES]
+./run exec python benchmarks/long_mission.py [--hours 1 24] [--rate HZ] [--jitter METRES]
 """
 
 import argparse
@@ -21,32 +21,35 @@ from vpr_audit_ros.gate.blocking import Blocked
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import SECOND, Closure, KeyframeRef, OdometrySample, RelativePose
 
-RATE, LAP, PERIOD = 100, 300, 2
-"""Odometry's hertz, the metres and seconds of a lap, and the seconds from one closure to the next."""
+LAP, PERIOD = 300, 2
+"""The metres and seconds of a lap, and the seconds from one closure to the next."""
 STRETCH = 10
 """Seconds for which the recognizer stays with one earlier lap."""
 SIGMAS = np.repeat([0.03, 0.01], 3)
 
 
-def odometry(seconds: int, jitter: float, rng: np.random.Generator) -> Iterator[OdometrySample]:
+def odometry(seconds: int, rate: int, jitter: float, rng: np.random.Generator) -> Iterator[OdometrySample]:
     """Round a wavy ring at 1 m/s."""
     pose = np.eye(4)
     for second in range(seconds):
-        ticks = second * RATE + np.arange(RATE)
-        turns = 2 * math.pi / LAP / RATE * (1 + 10 * np.cos(2 * math.pi * ticks / RATE / 20)) + rng.normal(
-            0, 1e-4, RATE
+        ticks = second * rate + np.arange(rate)
+        turns = 2 * math.pi / LAP / rate * (1 + 10 * np.cos(2 * math.pi * ticks / rate / 20)) + rng.normal(
+            0, 1e-4, rate
         )
-        steps, shakes = np.tile(np.eye(4), (RATE, 1, 1)), np.zeros((RATE, 4, 4))
+        steps, shakes = np.tile(np.eye(4), (rate, 1, 1)), np.zeros((rate, 4, 4))
         steps[:, 0, 0], steps[:, 1, 1], steps[:, 1, 0], steps[:, 0, 1] = (
             np.cos(turns),
             np.cos(turns),
             np.sin(turns),
             -np.sin(turns),
         )
-        steps[:, 0, 3], shakes[:, :3, 3] = rng.normal(1 / RATE, 1e-3, RATE), rng.normal(0, jitter, (RATE, 3))
+        steps[:, 0, 3], shakes[:, :3, 3] = (
+            rng.normal(1 / rate, 1e-2 / rate**0.5, rate),
+            rng.normal(0, jitter, (rate, 3)),
+        )
         for tick, step, shake in zip(ticks.tolist(), steps, shakes, strict=True):
             pose = pose @ step
-            yield OdometrySample(tick * SECOND // RATE, pose + shake)
+            yield OdometrySample(tick * SECOND // rate, pose + shake)
 
 
 class Decisions:
@@ -83,15 +86,15 @@ class Decisions:
         print(f"  {name}: {times}; forwarded {counts}; {len(self.consistency.graph)} nodes", flush=True)
 
 
-def measure(hours: float, jitter: float) -> None:
+def measure(hours: float, rate: int, jitter: float) -> None:
     rng, end = np.random.default_rng(0), round(hours * 3600)
     with tempfile.TemporaryDirectory() as scratch:
         gate, start = Decisions(Path(scratch), rng), time.perf_counter()
-        for sample in odometry(end, jitter, rng):
+        for sample in odometry(end, rate, jitter, rng):
             gate.consistency.odometry.add(sample)
             if sample.stamp % (PERIOD * SECOND) == 0 and sample.stamp >= LAP * SECOND:
                 gate.offer(sample.stamp // SECOND)
-        each = (time.perf_counter() - start - sum(gate.seconds)) / end / RATE
+        each = (time.perf_counter() - start - sum(gate.seconds)) / end / rate
         size = sum(file.stat().st_size for file in Path(scratch).iterdir())
         memory = psutil.Process().memory_info().rss
         print(f"{hours:g} h: {size / 1e6:.1f} MB stored, {memory / 1e6:.0f} MB in memory, {each * 1e6:.0f} µs a sample")
@@ -99,7 +102,7 @@ def measure(hours: float, jitter: float) -> None:
 
         gate.consistency.odometry.close()
         gate = Decisions(Path(scratch), rng)
-        gate.consistency.odometry.add(OdometrySample(sample.stamp + SECOND // RATE, sample.odom_T_base))
+        gate.consistency.odometry.add(OdometrySample(sample.stamp + SECOND // rate, sample.odom_T_base))
         for second in range(end - LAP, end, PERIOD):
             gate.offer(second)
         gate.report("no closure before the last lap")
@@ -108,8 +111,9 @@ def measure(hours: float, jitter: float) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hours", type=float, nargs="+", default=[1, 24])
+    parser.add_argument("--rate", type=int, default=100, help="of the odometry, in hertz")
     parser.add_argument("--jitter", type=float, default=0.0, help="noise on each sample, which defeats the thinning")
     arguments = parser.parse_args()
     logging.disable()
     for hours in arguments.hours:
-        measure(hours, arguments.jitter)
+        measure(hours, arguments.rate, arguments.jitter)

@@ -5,6 +5,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import chdtri
 
 from vpr_audit_ros.gate.blocking import Blocked
 from vpr_audit_ros.gate.calibration import Calibration
@@ -74,7 +75,11 @@ class Consistency:
         # A closure with no pose is off by where the camera stood, which is no noise to be learned.
         if link.metric and not _is_harmless(predicted, link):
             limit = self._calibration.tighten(limit, _position_variance(predicted, link))
-        if not (surprise := link.surprise_at(predicted)) <= limit:
+        surprise = link.surprise_at(predicted)
+        if not link.metric and surprise <= limit:  # a rotation that fits must not excuse a position that does not
+            anywhere = UncertainPose.of_closure(None, self._settings)
+            surprise, limit = predicted.surprise(anywhere), float(chdtri(3, 1 - self._level))
+        if not surprise <= limit:
             if may_dispute and self._wins_dispute(link):
                 return self.test(link)
             why = f"it contradicts odometry by {size} (chi-squared {surprise:.1f}, limit {limit:.1f})"

@@ -16,7 +16,7 @@ from vpr_audit_ros.gate.solver import Solver
 from vpr_audit_ros.gate.uncertain import UncertainPose
 
 _TIGHT = np.repeat([math.radians(2), 0.25], 3) ** 2
-"""A fix that is known better than this from some node needs none of its own."""
+"""A fix that odometry ties better than this to some pin needs no node of its own."""
 _PINNABLE = 4 * _TIGHT
 """A pin forgets the odometry that led to it, so a looser closure than this would lose more than it gives."""
 _METRES_A_NODE, _MOST_ON_THE_WAY = 8.0, 16
@@ -54,7 +54,7 @@ class PlaceGraph:
         return min(ways, key=lambda way: way[0].entropy)
 
     def add_closure(self, reference: Fix, query: Fix, reference_T_query: UncertainPose) -> None:
-        may_pin = self.connected(reference, query) and (reference_T_query.covariance.diagonal() < _PINNABLE).all()
+        may_pin = self.connected(reference, query) and _is_within(reference_T_query, _PINNABLE)
         if may_pin and self._is_adrift(reference) and not self._is_adrift(query):
             key, offset = self._node_near(query)
             self._pin(Pin(reference, key, offset @ reference_T_query.inverse()))
@@ -87,7 +87,8 @@ class PlaceGraph:
     def _node_near(self, fix: Fix) -> tuple[int, UncertainPose]:
         if self._pins[fix.track]:
             pin, offset = self._attach(fix, self.drift)
-            if (offset.covariance.diagonal() < _TIGHT).all():
+            # Pins hang on pins, so lap by lap they loosen. New nodes for that alone would soon copy the whole map.
+            if _is_within(self.drift.between(pin.fix, fix), _TIGHT) and _is_within(offset, _PINNABLE):
                 return pin.key, offset
         return self._node_at(fix, 0), _AT_THE_NODE
 
@@ -106,3 +107,7 @@ class PlaceGraph:
 
     def _pin(self, pin: Pin) -> Pin:
         return self._pins[pin.fix.track].add(pin)
+
+
+def _is_within(pose: UncertainPose, variances: np.ndarray) -> bool:
+    return bool((pose.covariance.diagonal() < variances).all())
