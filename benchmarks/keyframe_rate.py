@@ -16,8 +16,8 @@ from vpr_audit_ros.images import Picture
 from vpr_audit_ros.nodes.qos import RELIABLE
 from vpr_audit_ros.nodes.replay.processes import NodeProcesses, isolate_ros
 from vpr_audit_ros.nodes.to_ros import header, image_message
-from vpr_audit_ros.sources.folder_source import image_files
 from vpr_audit_ros.sources.from_ros import read_stamp
+from vpr_audit_ros.sources.layouts.base import image_files
 
 
 def main(folder: Path, rate: float) -> None:

@@ -20,8 +20,8 @@ from vpr_audit_ros import msg
 from vpr_audit_ros.images import Picture
 from vpr_audit_ros.nodes.qos import CLOSURES, RELIABLE
 from vpr_audit_ros.nodes.replay.processes import isolate_ros
-from vpr_audit_ros.sources.folder_source import image_files
 from vpr_audit_ros.sources.from_ros import read_stamp
+from vpr_audit_ros.sources.layouts.base import image_files
 from vpr_audit_ros.types import SECOND
 
 RATE = 2

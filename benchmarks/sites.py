@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from vpr_audit_ros.images import Picture, encode_jpeg, keyframe_picture
-from vpr_audit_ros.sources.folder_source import image_files
+from vpr_audit_ros.sources.layouts.base import image_files
 
 TRUE, UNJUDGED, FALSE = 1, 0, -1
 TRAVERSES = ("corridor", "gardens-point")

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -75,7 +76,7 @@ class LoopCloser:
         self.auditor = Auditor(load_judge(self.settings, own_judge), self.settings)
         self._retrieval = None
         if self.settings.recognizer != "candidates":
-            mission = Mission() if self.settings.map_path else _CountedRuns()
+            mission = Mission() if self.settings.map_path and not self.settings.map_read_only else _CountedRuns()
             self._retrieval = Retrieval(self.settings, mission, self._cache)
         self._asked_ahead: dict[Candidate, Ruling] = {}
         self._stamp, self._frames, self._closed = 0, 0, False
@@ -114,7 +115,7 @@ class LoopCloser:
                 lens = as_camera(camera, size_of(frame.image))
                 frame = replace(frame, camera=lens, base_T_camera=given_mounting(self.settings))
             if depth is not None:
-                frame = replace(frame, depth=as_depth(depth))
+                frame = replace(frame, depth=as_depth(depth), depth_scale=self.settings.depth_scale)
             elif right is not None:
                 lens, right_lens = as_stereo_pair(lens, right_camera, baseline)
                 frame = replace(frame, right=as_image(right), camera=lens, right_camera=right_lens)
@@ -123,8 +124,7 @@ class LoopCloser:
             if not self.settings.use_depth:
                 frame = replace(frame, depth=None, right=None)
             self.add_odometry(samples)
-            found = retrieval.process(frame)
-            return self.audit(found.candidates, found.sightings)
+            return [closure for each in retrieval.selector.in_order(frame) for closure in self._process(each, frame)]
 
     def propose(
         self,
@@ -209,10 +209,22 @@ class LoopCloser:
             self._on_verdict(verdict)
         return self._announce(events)
 
+    def _process(self, frame: Frame, given: Frame) -> list[Closure]:
+        try:
+            found = self.retrieval.process(frame)
+        except ImageError:
+            if frame is given:
+                raise
+            return []  # it was held back from an earlier call, and must not cost this one its frame
+        return self.audit(found.candidates, found.sightings)
+
     def _step_gate(self) -> list[GateEvent]:
         events = self._gate.step(wait=False)
         for closure in (event.closure for event in events if event.closure):
             self.auditor.hear_closure(closure.query)
+            if self._retrieval is not None:
+                with contextlib.suppress(sqlite3.Error):  # a full disk must not cost the caller the closure
+                    self._retrieval.hear_closure(closure)
         return events
 
     def _rule(self, candidates: Sequence[Candidate]) -> list[Ruling]:
@@ -273,7 +285,7 @@ def _kept_auditor(settings: Settings, _files: tuple) -> Auditor:
 
 
 class _CountedRuns(Mission):
-    """With no stored map to clash with, runs are numbered, so that the same input gives the same output."""
+    """Where they are not stored, runs are numbered, so that the same input gives the same output."""
 
     def __init__(self) -> None:
         super().__init__()

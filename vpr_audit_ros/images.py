@@ -13,43 +13,26 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from vpr_audit_ros.errors import ImageError
+from vpr_audit_ros.formats import zstd_transport
+from vpr_audit_ros.formats.levels import to_8_bits
+from vpr_audit_ros.formats.raw import (
+    BAYER,
+    DEPTH_ON_IMAGE_TOPIC,
+    RawImage,
+    check_size,
+    converted,
+    decode_raw,
+    samples_of,
+)
+from vpr_audit_ros.formats.rvl import decode_rvl
 
-MAX_PIXELS = 64_000_000
 MAX_BYTES = 512 * 2**20
 KEYFRAME_SIDE = 960
-Image.MAX_IMAGE_PIXELS = None  # MAX_PIXELS is stricter, and is checked before any pixel is read
+Image.MAX_IMAGE_PIXELS = None  # check_size is stricter, and is called before any pixel is read
 
-# OpenCV names a Bayer pattern by its second row, ROS by its first.
-_BAYER = {
-    "rggb": cv2.COLOR_BayerBG2RGB,
-    "bggr": cv2.COLOR_BayerRG2RGB,
-    "gbrg": cv2.COLOR_BayerGR2RGB,
-    "grbg": cv2.COLOR_BayerGB2RGB,
-}
-_ENCODINGS: dict[str, tuple[int, int, int | None]] = {  # bytes a sample, channels, conversion to RGB
-    **{f"{name}{8 * size}": (size, channels, code) for size in (1, 2) for name, channels, code in (
-        ("rgb", 3, None), ("bgr", 3, cv2.COLOR_BGR2RGB), ("mono", 1, cv2.COLOR_GRAY2RGB),
-        ("rgba", 4, cv2.COLOR_RGBA2RGB), ("bgra", 4, cv2.COLOR_BGRA2RGB),
-        *((f"bayer_{order}", 1, code) for order, code in _BAYER.items()),
-    )},
-    **{f"{8 * size}uc{channels}": (size, channels, code) for size in (1, 2) for channels, code in (
-        (1, cv2.COLOR_GRAY2RGB), (3, cv2.COLOR_BGR2RGB), (4, cv2.COLOR_BGRA2RGB),
-    )},
-    **dict.fromkeys(("yuv422", "uyvy"), (1, 2, cv2.COLOR_YUV2RGB_UYVY)),
-    **dict.fromkeys(("yuv422_yuy2", "yuyv"), (1, 2, cv2.COLOR_YUV2RGB_YUY2)),
-}  # fmt: skip
 _FILE_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
-_DEPTH_ON_IMAGE_TOPIC = "this is a depth image ({}); the image topic must carry a colour or grey camera"
-
-
-@dataclass(frozen=True)
-class RawImage:
-    encoding: str
-    width: int
-    height: int
-    step: int
-    data: bytes
-    big_endian: bool = False
+_DEPTH_HEADER = struct.Struct("<iff")
+_NO_READING = 65535
 
 
 @dataclass(frozen=True)
@@ -82,17 +65,23 @@ def pair_digest(query: Picture, reference: Picture) -> str:
 
 def decode(image: RawImage | Picture) -> np.ndarray:
     """The image as 8-bit RGB, or an ImageError that names the cause."""
-    rgb = _decode_picture(image) if isinstance(image, Picture) else _decode_raw(image)
-    if rgb.dtype != np.uint8:
-        # Sensors fill 10, 12 or 14 of the 16 bits, so scale by the bits in use.
-        rgb = (rgb >> max(int(rgb.max()).bit_length() - 8, 0)).astype(np.uint8)
-    return np.ascontiguousarray(rgb)
+    image = unpacked(image)
+    pixels = to_8_bits(_decode_picture(image) if isinstance(image, Picture) else decode_raw(image))
+    return np.ascontiguousarray(pixels) if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+
+
+def unpacked(image: RawImage | Picture) -> RawImage | Picture:
+    """The raw image, if this is one in the zstd transport."""
+    return zstd_transport.unpack(image.data) if isinstance(image, Picture) and "zstd" in image.format.lower() else image
 
 
 def size_of(image: RawImage | Picture) -> tuple[int, int]:
-    """Width and height."""
-    height, width = (image.height, image.width) if isinstance(image, RawImage) else decode(image).shape[:2]
-    return width, height
+    """Width and height, with no pixel decoded."""
+    image = unpacked(image)
+    if isinstance(image, RawImage):
+        return image.width, image.height
+    opened = _open(image)
+    return opened.size[::-1] if opened.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else opened.size
 
 
 def decode_usable(image: RawImage | Picture) -> np.ndarray:
@@ -108,6 +97,7 @@ def decode_usable(image: RawImage | Picture) -> np.ndarray:
 
 def keyframe_picture(image: RawImage | Picture) -> Picture:
     """A plain JPEG of bounded size. One that is already so passes unchanged, and undecoded."""
+    image = unpacked(image)
     if isinstance(image, Picture) and "bayer" not in image.format:
         opened = _open(image)
         upright = opened.getexif().get(ExifTags.Base.Orientation, 1) == 1
@@ -130,17 +120,18 @@ def shrink(image: np.ndarray, side: int, interpolation: int = cv2.INTER_AREA) ->
     return cv2.resize(image, (max(1, round(width * scale)), max(1, round(height * scale))), interpolation=interpolation)
 
 
-def decode_depth(image: RawImage | Picture) -> np.ndarray:
-    """Metres, with 0 where there is no measurement."""
+def decode_depth(image: RawImage | Picture, units_a_metre: float = 0) -> np.ndarray:
+    """Metres, with 0 where there is no measurement. By default, whole numbers are millimetres and floats metres."""
+    image = unpacked(image)
     if isinstance(image, Picture):
-        metres = _decode_depth_picture(image)
-    elif image.encoding.lower() == "32fc1":
-        metres = _samples(image, "f4", 1)
-    elif image.encoding.lower() in ("16uc1", "mono16"):
-        metres = _samples(image, "u2", 1) / 1000
+        values = _decode_depth_picture(image)
+    elif kind := {"32fc1": "f4", "64fc1": "f8", "16uc1": "u2", "mono16": "u2"}.get(image.encoding.lower()):
+        values = samples_of(image, kind, 1)
     else:
         raise ImageError(f"depth must be 16UC1 or 32FC1, not '{image.encoding}'")
-    return np.where(np.isfinite(metres) & (metres > 0), metres, 0).astype(np.float32)
+    is_whole = values.dtype.kind == "u"
+    is_measured = (values > 0) & (values < (_NO_READING if is_whole else 1e9))
+    return (np.where(is_measured, values, 0) / (units_a_metre or (1000 if is_whole else 1))).astype(np.float32)
 
 
 def encode_depth(metres: np.ndarray) -> Picture:
@@ -148,51 +139,14 @@ def encode_depth(metres: np.ndarray) -> Picture:
     return Picture(cv2.imencode(".png", millimetres)[1].tobytes(), "png")
 
 
-def _check_size(width: int, height: int) -> None:
-    if width * height == 0:
-        raise ImageError(f"the image is empty ({width}x{height})")
-    if width * height > MAX_PIXELS:
-        raise ImageError(f"the image is {width}x{height}, over the limit of {MAX_PIXELS // 10**6} megapixels")
-
-
-def _samples(image: RawImage, kind: str, channels: int) -> np.ndarray:
-    _check_size(image.width, image.height)
-    dtype = np.dtype((">" if image.big_endian else "<") + kind)
-    row, size = image.width * channels * dtype.itemsize, image.step * image.height
-    if image.step < row:
-        raise ImageError(f"step {image.step} is less than the {row} bytes of a row of {image.encoding}")
-    if len(image.data) < size:
-        raise ImageError(f"the image has {len(image.data)} bytes where step and height need {size}")
-    rows = np.frombuffer(image.data, np.uint8, size).reshape(image.height, image.step)[:, :row]
-    samples = np.ascontiguousarray(rows).view(dtype).astype(kind, copy=False)
-    return samples.reshape(image.height, image.width, channels) if channels > 1 else samples
-
-
-def _convert(samples: np.ndarray, code: int | None, encoding: str) -> np.ndarray:
-    try:
-        return samples if code is None else cv2.cvtColor(samples, code)
-    except cv2.error:
-        raise ImageError(f"a {samples.shape[1]}x{samples.shape[0]} image cannot be {encoding}") from None
-
-
-def _decode_raw(image: RawImage) -> np.ndarray:
-    encoding = image.encoding.lower()
-    if encoding in ("32fc1", "64fc1"):
-        raise ImageError(_DEPTH_ON_IMAGE_TOPIC.format(image.encoding))
-    if encoding not in _ENCODINGS:
-        raise ImageError(f"the encoding '{image.encoding}' is not supported")
-    size, channels, code = _ENCODINGS[encoding]
-    return _convert(_samples(image, f"u{size}", channels), code, encoding)
-
-
 def _open(picture: Picture) -> Image.Image:
     if "compresseddepth" in picture.format.lower():
-        raise ImageError(_DEPTH_ON_IMAGE_TOPIC.format("compressedDepth"))
+        raise ImageError(DEPTH_ON_IMAGE_TOPIC.format("compressedDepth"))
     if not picture.data:
         raise ImageError("the image has no data")
     try:
         opened = Image.open(io.BytesIO(picture.data), formats=_FILE_FORMATS)
-        _check_size(*opened.size)
+        check_size(*opened.size)
         opened.getexif().get(ExifTags.Base.Orientation)
     except ImageError:
         raise
@@ -205,7 +159,7 @@ def _pixels(picture: Picture) -> np.ndarray:
     """RGB, or one channel of 8 or 16 bits."""
     opened = _open(picture)
     if opened.mode == "F":
-        raise ImageError(_DEPTH_ON_IMAGE_TOPIC.format("floating point"))
+        raise ImageError(DEPTH_ON_IMAGE_TOPIC.format("floating point"))
     try:
         opened.load()
         opened.info.pop("exif", None)  # it has been read, and Pillow would fail to write a damaged block back
@@ -220,22 +174,18 @@ def _pixels(picture: Picture) -> np.ndarray:
 
 
 def _decode_picture(picture: Picture) -> np.ndarray:
-    pixels = _pixels(picture)
-    if pixels.ndim == 3:
-        return pixels
-    bayer = re.match(r"bayer_(rggb|bggr|gbrg|grbg)", picture.format)
-    return _convert(pixels, _BAYER[bayer[1]] if bayer else cv2.COLOR_GRAY2RGB, picture.format)
+    pixels, bayer = _pixels(picture), re.match(r"bayer_(rggb|bggr|gbrg|grbg)", picture.format)
+    return converted(pixels, BAYER[bayer[1]], picture.format) if bayer and pixels.ndim == 2 else pixels
 
 
 def _decode_depth_picture(picture: Picture) -> np.ndarray:
-    if "rvl" in picture.format.lower():
-        raise ImageError("depth in the RVL format is not supported; use png")
-    header = 12 if "compresseddepth" in picture.format.lower() else 0
-    pixels = _pixels(Picture(picture.data[header:]))
+    kind = picture.format.lower()
+    start = _DEPTH_HEADER.size if "compresseddepth" in kind else 0
+    pixels = decode_rvl(picture.data[start:]) if "rvl" in kind else _pixels(Picture(picture.data[start:]))
     if pixels.dtype != np.uint16:
         raise ImageError("a compressed depth image must be a 16-bit PNG")
-    if header and picture.format.lower().startswith("32fc1"):
-        _, scale, offset = struct.unpack("<iff", picture.data[:header])  # inverse depth, quantized
+    if start and kind.startswith("32fc1"):
+        _, scale, offset = _DEPTH_HEADER.unpack_from(picture.data)  # inverse depth, quantized
         with np.errstate(all="ignore"):
             return np.where(pixels > 0, scale / (pixels - np.float64(offset)), 0)
-    return pixels / 1000
+    return pixels

@@ -11,10 +11,11 @@ from typing import Any
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.mission import Mission
 from vpr_audit_ros.parameter_files import Parameters
+from vpr_audit_ros.topics import camera_info_beside
 
 _BACKENDS = ("none", "gtsam", "rtabmap", "swarm_slam")
 _TOPICS = {
-    "image": "The camera: Image or CompressedImage",
+    "image": "The camera: Image, CompressedImage, FFMPEGPacket or CompressedVideo",
     "depth": "Depth aligned with the camera; gives closures a pose",
     "camera_info": "The camera's calibration; by default beside image_topic",
     "right": "The right camera of a stereo pair, in place of depth",
@@ -34,12 +35,13 @@ _TEXTS = {
 _SWITCHES = {
     "use_sim_time": "Follow /clock",
     "use_depth": "Implied by depth_topic; with backend rtabmap, use its keyframes' depth",
+    "map_read_only": "Localize in the map at map_path, and leave it unchanged",
     "report_only": "With backend rtabmap: audit its own closures and change nothing",
     "publish_tf": "With backend gtsam: publish the transform from the map's frame to odometry's",
 }
 _OTHERS = {
     "backend": ", ".join(_BACKENDS),
-    "bag": "A bag or an image folder to replay; the *_topic arguments then name the bag's topics",
+    "bag": "A bag, a folder or a video to replay; the *_topic arguments then name the bag's topics",
     "real_time": "Replay at the recording's pace, as a robot would get it, without waiting for the judge",
     "frame_rate": "Frames a second of an image folder; by default 1",
     "matches": "With bag: a CSV file of your own recognizer's matches, or the bag's topic of them, to replay too",
@@ -82,7 +84,11 @@ def plan_nodes(arguments: Mapping[str, str], file: Parameters, mission: Mission)
         if camera in topics:
             topics.setdefault(info, camera_info_beside(topics[camera]))
     # The player applies these to what it publishes.
-    applied = ["odom_frame", *(["camera_mounting"] if backend in ("none", "gtsam") else [])] if given["bag"] else []
+    applied = (
+        ["odom_frame", *(["camera_mounting", "depth_scale"] if backend in ("none", "gtsam") else [])]
+        if given["bag"]
+        else []
+    )
     for_player = {name: settings.pop(name) for name in applied if name in settings}
     if for_player.get("odom_frame") or _is_tf(given["odom_topic"]):
         settings["use_odom"] = True
@@ -106,11 +112,6 @@ def plan_nodes(arguments: Mapping[str, str], file: Parameters, mission: Mission)
             node("player", topics, backend=backend, real_time=_is_on("real_time", given["real_time"]), **replay)
         )
     return nodes
-
-
-def camera_info_beside(image_topic: str) -> str:
-    folder, slash, _ = image_topic.removesuffix("/compressed").rpartition("/")
-    return f"{folder}{slash}camera_info"
 
 
 def full_namespace(outer: str, own: str) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.files import read_text
+from vpr_audit_ros.yaml_files import Section, read_yaml
 
 ROLES = ("retrieval", "auditor", "gate", "player", "gtsam", "rtabmap", "swarm_slam")
 QOS = "qos_overrides"
@@ -32,11 +32,11 @@ class Parameters:
 
 def read_parameters(path: Path, namespace: str | None = None, name_prefix: str = "") -> Parameters:
     """With no namespace, as offline, our nodes' sections count in whichever namespace they stand."""
-    try:
-        document = yaml.safe_load(read_text(path.expanduser())) or {}
-    except yaml.YAMLError as error:
-        raise AuditError(f"{path} is not valid YAML: {error}") from None
-    if not isinstance(document, dict):
+    # ROS lets a section come twice, and what other nodes' sections hold is their own affair.
+    document = read_yaml(path, allow_repeats=True)
+    if document is None:
+        return Parameters()
+    if not isinstance(document, Section):
         raise AuditError(f"{path} must hold 'name: value' lines")
     found = Parameters()
     # Wildcards first, so that a node's own section overrides them.
@@ -61,10 +61,10 @@ def write_parameters(path: Path, values: Mapping[str, Any]) -> None:
     path.write_text(f"/**:\n  ros__parameters:\n{lines}", encoding="utf-8")
 
 
-def _entries(tree: dict[Any, Any], section: str = "", group: str | None = None) -> Iterator[tuple[str, str, Any]]:
+def _entries(tree: Section, section: str = "", group: str | None = None) -> Iterator[tuple[str, str, Any]]:
     """Section, dotted name and value. `group` is None above `ros__parameters`, where keys are parts of a section."""
-    for key, value in tree.items():
-        if not isinstance(value, dict):
+    for key, value in [*tree.overwritten, *tree.items()]:
+        if not isinstance(value, Section):
             yield section, f"{group or ''}{key}", value
         elif key == "ros__parameters":
             yield from _entries(value, section, "")

@@ -21,6 +21,12 @@ def pose_from_numbers(numbers: Sequence[float] | np.ndarray) -> np.ndarray:
     return pose
 
 
+def is_rigid(pose: np.ndarray, tolerance: float = 1e-3) -> bool:
+    turn = pose[:3, :3]
+    is_square = np.allclose(turn @ turn.T, np.eye(3), atol=tolerance)
+    return bool(is_square and np.linalg.det(turn) > 0 and np.allclose(pose[3], [0, 0, 0, 1]))
+
+
 def pose_to_numbers(pose: np.ndarray) -> list[float]:
     return [*pose[:3, 3].tolist(), *Rotation.from_matrix(pose[:3, :3]).as_quat().tolist()]
 

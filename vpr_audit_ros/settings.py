@@ -39,6 +39,7 @@ class Settings(BaseModel):
     mask: str = setting("", "An image that is black where the camera sees the robot or an overlay, and else white")
     match_tolerance: float = setting(0.15, "Most seconds from a match's stamp to the nearest image", ge=0.001, le=10)
     map_path: str = setting("", "Folder that keeps keyframes and odometry from one launch to the next")
+    map_read_only: bool = setting(False, "Localize in the map at map_path, and leave it unchanged")
 
     # Auditor
     judge: str = setting("vlm", "Who decides whether a pair shows one place: vlm, server, geometric, or module:Class")
@@ -68,6 +69,9 @@ class Settings(BaseModel):
     )
     hold_time: float = setting(10.0, "Seconds of capture time for which a closure may be held", gt=0, le=3600)
     use_depth: bool = setting(False, "Give closures a metric pose, and block those that cannot be registered")
+    depth_scale: float = setting(
+        0.0, "The depth image's units a metre; 0 means the data set's, or else ROS's own", ge=0, le=10**6
+    )
     stereo: bool = setting(False, "Take the depth from a right camera, and not from a depth image")
     base_frame: str = setting("base_link", "The robot's frame, to which poses refer")
     camera_mounting: str = setting("", "'x y z qx qy qz qw' of the optical frame in base_frame; else from /tf_static")
@@ -98,6 +102,12 @@ class Settings(BaseModel):
         if name.lower() not in JUDGES and not re.fullmatch(r".+[:.][^\W\d]\w*", name):
             raise ValueError(f"expected {', '.join(JUDGES)}, or a class of your own as module:Class or file.py:Class")
         return name.lower() if name.lower() in JUDGES else name
+
+    @field_validator("describer_weights", "patch_model", "mask", "map_path", "judge", "model", "prompt_file")
+    @classmethod
+    def _expand_home(cls, path: str) -> str:
+        """No shell does that for a YAML file or a launch argument."""
+        return os.path.expanduser(path)
 
     @field_validator("judge_false_rate")
     @classmethod
@@ -131,7 +141,7 @@ class Settings(BaseModel):
         return parsed.model_copy(update={name: True for name, on in implied.items() if on and name not in values})
 
     def changed(self, **values: Any) -> "Settings":
-        return self.parse(self.model_dump() | values)
+        return self.parse(self.model_dump(exclude_unset=True) | values)
 
 
 def meant_for_us(values: Mapping[str, Any], own: Collection[str] = ()) -> dict[str, Any]:

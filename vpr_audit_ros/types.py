@@ -86,6 +86,8 @@ class Frame:
     base_T_camera: np.ndarray | None = None
     right: RawImage | Picture | None = None
     right_camera: Camera | None = None
+    depth_scale: float = 0
+    """As the setting of that name."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,11 @@ class KeyframeRef:
     run: str
     id: int
     stamp: int
+
+    @property
+    def name(self) -> str:
+        """Where its file's name is not known."""
+        return f"{self.run}/{self.stamp}"
 
 
 @dataclass(frozen=True, eq=False)

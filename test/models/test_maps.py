@@ -51,7 +51,7 @@ def test_a_map_of_format_1_opens_whole(tmp_path):
     assert float(fresh.descriptor.astype("f") @ retriever.store.descriptor(0)) > 0.999
     assert np.abs(fresh.patches.astype(int) - retriever.store.patches(0)).mean() < 0.5
     assert len(retriever.store) == len(
-        np.vstack(list(retriever.store.contrasts()))
+        np.vstack([block for block, _ in retriever.store.contrasts()])
     ) and not retriever.store.rows_to_upgrade(with_patches=True)
     assert OdometryLog(settings, settings.map_path).locate(stored.ref).pose[0, 3] == pytest.approx(0.5)
 

@@ -18,9 +18,9 @@ from vpr_audit_ros.types import SECOND, Frame
 
 def test_a_looped_bag_starts_a_new_run():
     selector = KeyframeSelector(0.2)
-    frames = zip((100, 101, 102, 100), (STREET, ROOM, MOUNTAINS, MOUNTAINS), strict=True)
-    refs = [selector.select(Frame(second * SECOND, image)).ref for second, image in frames]
-    assert [each.id for each in refs] == [0, 1, 2, 0] and refs[0].run == refs[2].run != refs[3].run
+    frames = zip((100, 101, 102, 100, 101), (STREET, ROOM, MOUNTAINS, MOUNTAINS, ROOM), strict=True)
+    refs = [selector.select(each).ref for n, image in frames for each in selector.in_order(Frame(n * SECOND, image))]
+    assert [each.id for each in refs] == [0, 1, 2, 0, 1] and refs[0].run == refs[2].run != refs[3].run
 
 
 def test_keyframes_keep_their_interval_and_a_bad_frame_costs_only_itself():
@@ -72,12 +72,14 @@ def test_the_index_is_exact_across_its_blocks():
     vectors = np.random.default_rng(0).standard_normal((9000, 32)).astype(np.float16)
     index = DescriptorIndex()
     for start in range(0, 9000, 4490):
-        index.add(vectors[start : start + 4490])
+        index.add(vectors[start : start + 4490], np.arange(9000)[start : start + 4490])
     queries = vectors[[3, 8999]]
     expected = np.argsort(-(queries.astype("f") @ vectors.astype("f").T))[:, :40]
     assert np.array_equal(index.search(queries, 40), expected) and np.array_equal(
         index.search(queries[1:], 40), expected[1:]
     )
+    index.remove([3, 8999])
+    assert np.array_equal(index.search(queries, 39), expected[:, 1:])
 
 
 def test_a_stored_keyframe_comes_back_whole_and_a_full_disk_loses_only_its_own():

@@ -21,11 +21,13 @@ from vpr_audit_ros.evaluation.datasets import (
     open_recording,
 )
 from vpr_audit_ros.evaluation.pair_lists import LabelledPairs
-from vpr_audit_ros.evaluation.report import figure, headline
-from vpr_audit_ros.evaluation.results import conclude, make_folder, write_results
+from vpr_audit_ros.evaluation.report import blocked_counts, figure, headline
+from vpr_audit_ros.evaluation.results import conclude, write_results
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.runner import Evaluation
+from vpr_audit_ros.evaluation.truth import Truth
 from vpr_audit_ros.evaluation.truth_files import TruthOptions, load_truth
+from vpr_audit_ros.output_files import make_folder
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Inputs, Source
 from vpr_audit_ros.sources.opening import open_source
@@ -63,9 +65,7 @@ def bench(arguments: Namespace, settings: Settings) -> None:
 def evaluate(arguments: Namespace, variants: list[Settings]) -> None:
     dataset = _open_dataset(arguments, variants[0])
     _take_matches(dataset, arguments, variants[0])
-    truth = dataset.truth or load_truth(
-        _options(TruthOptions, arguments), dataset.queries, dataset.references, dataset.bag
-    )
+    truth = _truth_of(dataset, _options(TruthOptions, arguments))
     names = (
         None
         if arguments.baselines is None
@@ -85,9 +85,9 @@ def evaluate(arguments: Namespace, variants: list[Settings]) -> None:
 
 
 def play(arguments: Namespace, settings: Settings) -> None:
-    recording = Recording(open_source(arguments.source, _options(Inputs, arguments), settings))
+    recording = Recording(open_source(arguments.source, _options(Inputs, arguments), settings), settings.map_path)
     _take_matches(recording, arguments, settings)
-    truth = load_truth(_options(TruthOptions, arguments), recording.queries, recording.references, recording.bag)
+    truth = _truth_of(recording, _options(TruthOptions, arguments))
     if arguments.out:
         make_folder(arguments.out)
     run_log = _play_live(recording, settings, show_verdicts=True, real_time=arguments.real_time)
@@ -105,9 +105,9 @@ def demo(arguments: Namespace, settings: Settings) -> None:
     shutil.rmtree(bag, ignore_errors=True)
     drive.write_bag(bag, arguments.seed)
     recording = Recording(open_source(bag, drive.INPUTS, settings))
-    truth = load_truth(drive.TRUTH, recording.queries, recording.references, recording.bag)
+    truth = _truth_of(recording, drive.TRUTH)
     assert truth is not None
-    run_log = _play_live(recording, settings.changed(map_path=""), show_verdicts=False)
+    run_log = _play_live(recording, settings.changed(map_path="", map_read_only=False), show_verdicts=False)
     run_log.notes.append("The building is simulated: a robot drives round it twice, the second time in other light.")
     results, maps = conclude(run_log, truth, recording.queries, recording.source)
     results["look_alikes"] = drive.look_alike_counts(run_log, truth)
@@ -125,6 +125,11 @@ def demo(arguments: Namespace, settings: Settings) -> None:
 
 def _options(kind: type[T], arguments: Namespace) -> T:
     return kind(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(kind)})
+
+
+def _truth_of(dataset: Dataset, options: TruthOptions) -> Truth | None:
+    source = dataset.bag or dataset.source
+    return dataset.truth or load_truth(options, dataset.queries, dataset.references, source, dataset.earlier)
 
 
 def _open_dataset(arguments: Namespace, settings: Settings) -> Dataset:
@@ -154,7 +159,7 @@ def _fit_to_source(settings: Settings, source: Source) -> Settings:
         raise AuditError("use_depth is set, so give --depth-topic, --depth-dir, --right-topic or --right-dir")
     if settings.use_odom and not source.odometry:
         raise AuditError("use_odom is set, so give --odom-topic or --odometry")
-    settings = settings.changed(odom_frame="", camera_mounting="")  # the source has applied both
+    settings = settings.changed(odom_frame="", camera_mounting="", depth_scale=0)  # the source has applied these
     return settings.changed(use_depth=source.has_depth, stereo=source.is_stereo, use_odom=bool(source.odometry))
 
 
@@ -174,10 +179,8 @@ def _print_fields(fields: dict[str, Any], as_json: bool) -> None:
 def _print_results(results: dict[str, Any], out: Path | None) -> None:
     summary = results["summary"]
     print(f"Judge: {results['judge']}", *results["notes"], headline(summary), sep="\n")
-    if failed := {name: count for name in ("error", "timeout", "dropped") if (count := summary["outcomes"][name])}:
-        print(
-            "Blocked with no answer from the judge: " + ", ".join(f"{count} {name}" for name, count in failed.items())
-        )
+    if blocked := blocked_counts(summary):
+        print(blocked)
     for each in results.get("comparison", [results]):
         names = [name for name in ("recall_at_1", "precision", "coverage", "far", "score") if name in each["summary"]]
         figures = "  ".join(f"{name} {figure(each['summary'][name])}" for name in names)

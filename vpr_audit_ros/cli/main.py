@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import logging
+import os
 import signal
 import sqlite3
 import sys
@@ -13,7 +14,13 @@ from vpr_audit_ros.errors import REFUSED, AuditError
 from vpr_audit_ros.settings import Settings, read_config
 
 _COMMON = ("judge", "model", "url", "describer")
+_RECORDINGS = "a bag, a video, an image folder, or a TUM RGB-D, EuRoC, KITTI odometry or 7-Scenes folder"
 _LISTS = ("describer", "judge", "model")
+
+
+def _path(text: str) -> Path:
+    """A shell leaves the ~ of --out=~/results as it is."""
+    return Path(os.path.expanduser(text))
 
 
 def _positive(text: str) -> float:
@@ -23,7 +30,7 @@ def _positive(text: str) -> float:
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, metavar="FILE", help="settings as YAML; options override it")
+    parser.add_argument("--config", type=_path, metavar="FILE", help="settings as YAML; options override it")
     others = parser.add_argument_group("other settings")
     for name, field in Settings.model_fields.items():
         switch = (
@@ -41,9 +48,9 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
     add("--right-topic", default="", help="a bag's right camera: gives closures a pose, as depth does")
     add("--right-camera-info-topic", default="", help="its CameraInfo; default: the one beside it")
     add("--odom-topic", default="", help="a bag's odometry, or /tf: tests closures against it")
-    add("--depth-dir", default="", help="for an image folder: a 16-bit depth PNG for each image, in millimetres")
-    add("--right-dir", default="", help="for an image folder: the rectified right image for each image")
-    add("--intrinsics", default="", metavar="FILE", help="the 3x3 camera matrix, or a calib.txt with P0 and P1")
+    add("--depth-dir", default="", help="for an image folder: a 16-bit depth PNG for each image; see --depth-scale")
+    add("--right-dir", default="", help="for an image folder: the right image for each image")
+    add("--intrinsics", default="", metavar="FILE", help="a 3x3 matrix, a KITTI calib.txt, or ROS's or Kalibr's YAML")
     add("--odometry", default="", metavar="FILE", help="for an image folder: a TUM or KITTI pose for each image")
     add("--frame-rate", default="", metavar="HZ", help="for an image folder: its frames a second; default: 1")
     add(
@@ -68,28 +75,28 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=text, description=text, allow_abbrev=False)
 
     demo = command("demo", "the live nodes on a simulated building, with the geometric judge unless another is named")
-    demo.add_argument("--out", type=Path, default=Path("out/demo"), metavar="DIR", help="default: out/demo")
+    demo.add_argument("--out", type=_path, default=Path("out/demo"), metavar="DIR", help="default: out/demo")
     demo.add_argument("--seed", type=int, default=0)
 
-    play = command("play", "the live nodes on a bag or an image folder")
-    play.add_argument("source", type=Path)
-    play.add_argument("--out", type=Path, metavar="DIR", help="write the closures, the verdicts and a report here")
+    play = command("play", "the live nodes on a recording")
+    play.add_argument("source", type=_path, help=_RECORDINGS)
+    play.add_argument("--out", type=_path, metavar="DIR", help="write the closures, the verdicts and a report here")
     play.add_argument(
         "--real-time", action="store_true", help="at the recording's pace, as on a robot, without waiting for the judge"
     )
     _add_inputs(play)
 
     pair = command("pair", "one verdict on two images")
-    pair.add_argument("images", type=Path, nargs=2, metavar="IMAGE")
+    pair.add_argument("images", type=_path, nargs=2, metavar="IMAGE")
     pair.add_argument("--json", action="store_true")
 
     evaluate = command("eval", "offline evaluation; --describer, --judge and --model take comma-separated lists")
-    evaluate.add_argument("source", type=Path, nargs="?", help="a bag or an image folder")
-    evaluate.add_argument("--out", type=Path, required=True, metavar="DIR")
-    evaluate.add_argument("--queries", type=Path, metavar="DIR")
-    evaluate.add_argument("--references", type=Path, metavar="DIR")
-    evaluate.add_argument("--pairs", type=Path, metavar="FILE", help="lines of 'path0 path1 0|1'")
-    evaluate.add_argument("--image-root", type=Path, metavar="DIR", help="where the paths in --pairs start")
+    evaluate.add_argument("source", type=_path, nargs="?", help=_RECORDINGS)
+    evaluate.add_argument("--out", type=_path, required=True, metavar="DIR")
+    evaluate.add_argument("--queries", type=_path, metavar="DIR")
+    evaluate.add_argument("--references", type=_path, metavar="DIR")
+    evaluate.add_argument("--pairs", type=_path, metavar="FILE", help="lines of 'path0 path1 0|1'")
+    evaluate.add_argument("--image-root", type=_path, metavar="DIR", help="where the paths in --pairs start")
     evaluate.add_argument(
         "--paper-protocol", action="store_true", help="top-1, the judge alone, invalid replies accepted"
     )
@@ -97,7 +104,7 @@ def _parser() -> argparse.ArgumentParser:
         "--baselines", metavar="LIST", help="of l2,pa,sue,sift,superpoint, or none; default: all at hand"
     )
     evaluate.add_argument("--superpoint-model", default="magic-leap-community/superpoint", metavar="NAME")
-    evaluate.add_argument("--cache", type=Path, metavar="DIR", help="default: the folder `cache` in --out")
+    evaluate.add_argument("--cache", type=_path, metavar="DIR", help="default: the folder `cache` in --out")
     _add_inputs(evaluate)
 
     bench = command("bench", "audit latency beside the plain transformers recipe")
@@ -107,7 +114,27 @@ def _parser() -> argparse.ArgumentParser:
 
     for each in commands.choices.values():
         _add_settings(each)
+    _add_map_actions(command("map", "look into a stored map, export it, or thin it"))
     return parser
+
+
+def _add_map_actions(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True)
+
+    def action(name: str, text: str) -> argparse.ArgumentParser:
+        each = actions.add_parser(name, help=text, description=text, allow_abbrev=False)
+        each.add_argument("map", type=_path, metavar="MAP", help="the folder that map_path named")
+        each.add_argument("--config", type=_path, metavar="FILE", help="the settings that the map was made with")
+        return each
+
+    action("info", "its runs, keyframes, size and format").add_argument("--json", action="store_true")
+    export = action("export", "its images, poses and closures as JPEG, PNG, CSV and TUM files")
+    export.add_argument("--out", type=_path, required=True, metavar="DIR", help="a new folder")
+    add = action("prune", "drop runs, or keyframes that show a place again").add_argument
+    add("--run", action="append", default=[], metavar="NAME", help="a run to drop; may be given several times")
+    add("--redundant", action="store_true", help="drop each keyframe that revisits one that stays")
+    add("--force", action="store_true", help="with --run: also drop the keyframes that other runs rely on")
+    add("--dry-run", action="store_true", help="only say what would be dropped")
 
 
 def _variants(arguments: argparse.Namespace) -> list[Settings]:
@@ -130,6 +157,19 @@ def _variants(arguments: argparse.Namespace) -> list[Settings]:
     )
 
 
+def _run(arguments: argparse.Namespace) -> None:
+    """The imports are late, so that --help and a bad setting need not wait for torch."""
+    if arguments.command == "map":
+        from vpr_audit_ros.cli import map_commands
+
+        map_commands.run(arguments, Settings.parse(read_config(arguments.config) if arguments.config else {}))
+    else:
+        variants = _variants(arguments)
+        from vpr_audit_ros.cli import commands
+
+        commands.run(arguments, variants)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     logging.basicConfig(format="%(message)s")
@@ -137,11 +177,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:
-        variants = _variants(arguments)
-        from vpr_audit_ros.cli import commands  # late, so that --help and a bad setting need not wait for torch
-
-        commands.run(arguments, variants)
-    except (AuditError, OSError, sqlite3.OperationalError) as error:
+        _run(arguments)
+    except (AuditError, OSError, sqlite3.DatabaseError) as error:
         print(f"error: {error}", file=sys.stderr)
         return REFUSED
     except KeyboardInterrupt:

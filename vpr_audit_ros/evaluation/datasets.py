@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from tqdm import tqdm
@@ -11,6 +12,7 @@ from tqdm import tqdm
 from vpr_audit_ros.api import LoopCloser
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.evaluation.baselines import NEAREST
+from vpr_audit_ros.evaluation.earlier_runs import EarlierRuns
 from vpr_audit_ros.evaluation.match_files import Frames, load_matches, read_matches
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.truth import Truth
@@ -21,10 +23,21 @@ from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bag_source import BagSource, find_topic, odometry_in, topics_of
 from vpr_audit_ros.sources.bags import Bag, bag_files
 from vpr_audit_ros.sources.base import Inputs, MatchSchedule, Source
-from vpr_audit_ros.sources.folder_source import image_files
 from vpr_audit_ros.sources.from_ros import read_candidate, read_stamp
+from vpr_audit_ros.sources.layouts.base import image_files
 from vpr_audit_ros.sources.opening import open_source
-from vpr_audit_ros.types import SECOND, Candidate, Features, Keyframe, KeyframeRef, Match, OdometrySample, Sighting
+from vpr_audit_ros.topics import IMAGE_TYPES
+from vpr_audit_ros.types import (
+    SECOND,
+    Candidate,
+    Features,
+    Frame,
+    Keyframe,
+    KeyframeRef,
+    Match,
+    OdometrySample,
+    Sighting,
+)
 
 CANDIDATE_TYPE = "vpr_audit_ros/msg/Candidate"
 _SEARCH_BLOCK = 512
@@ -46,6 +59,8 @@ class Dataset:
     bag: Bag | None = None
     truth: Truth | None = None
     """Labels that come with the input."""
+    earlier = EarlierRuns()
+    """Of the stored map, if one is used."""
     recognizer = "builtin"
     """Or "candidates", if the input brings its own pairs, or "matches" once it has been given some."""
 
@@ -64,21 +79,21 @@ class Dataset:
 def open_recording(path: Path, inputs: Inputs, settings: Settings) -> Dataset:
     """A bag's recorded candidates are used if they are asked for, or if it has no images."""
     if not path.exists() or not bag_files(path):
-        return Recording(open_source(path, inputs, settings))
+        return Recording(open_source(path, inputs, settings), settings.map_path)
     bag = Bag(path)
     recorded = topics_of(bag, [CANDIDATE_TYPE])
     asked = settings.recognizer == "candidates" or f"/{inputs.topic.lstrip('/')}" in recorded
-    has_images = any(kind.endswith("Image") and not topic.endswith("audit_image") for topic, kind in bag.types.items())
+    has_images = any(kind in IMAGE_TYPES and not topic.endswith("audit_image") for topic, kind in bag.types.items())
     if asked or (recorded and not has_images):
         return RecordedCandidates(bag, inputs, settings)
-    return Recording(BagSource(bag, inputs, settings))
+    return Recording(BagSource(bag, inputs, settings), settings.map_path)
 
 
 class Recording(Dataset):
     """One bag or folder, as a robot would see it: each frame against the earlier ones."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Source, map_path: str = "") -> None:
+        self.source, self.earlier = source, EarlierRuns(map_path)
         self.queries = self.references = source.names()
         self.bag = source.bag if isinstance(source, BagSource) else None
         self.frames: Frames | None = None
@@ -89,16 +104,21 @@ class Recording(Dataset):
     def steps(self, run_log: RunLog, closer: LoopCloser) -> Iterator[Step]:
         run_log.frames_at, schedule = self.frames, MatchSchedule(self.source.matches)
         candidate = closer.retrieval.matches.candidate
-        for odometry, name, frame in self.source.replay():
-            try:
-                found = closer.retrieval.process(frame)
-            except ImageError as error:
-                self.source.skip(name, error)
-                found = Retrieved()
-            if found.keyframe:
-                run_log.add_keyframe(found.keyframe, name)
-            proposed = [*found.candidates, *map(candidate, schedule.due(frame.stamp))]
-            yield Step(proposed, odometry, found.ranking(NEAREST), found.sightings)
+        names: WeakKeyDictionary[Frame, str] = WeakKeyDictionary()
+        odometry: list[OdometrySample] = []
+        for samples, name, latest in self.source.replay():
+            names[latest], odometry = name, odometry + samples
+            for frame in closer.retrieval.selector.in_order(latest):
+                try:
+                    found = closer.retrieval.process(frame)
+                except ImageError as error:
+                    self.source.skip(names[frame], error)
+                    found = Retrieved()
+                if found.keyframe:
+                    run_log.add_keyframe(found.keyframe, names[frame])
+                proposed = [*found.candidates, *map(candidate, schedule.due(frame.stamp))]
+                yield Step(proposed, odometry, found.ranking(NEAREST), found.sightings)
+                odometry = []
         if late := schedule.due():
             yield Step(list(map(candidate, late)))
 

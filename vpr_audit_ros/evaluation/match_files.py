@@ -1,21 +1,21 @@
 """Reading another recognizer's matches from a CSV file, and finding the frames that they mean."""
 
-import bisect
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
 
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation.truth import NameFinder
+from vpr_audit_ros.output_files import POSE_COLUMNS
 from vpr_audit_ros.poses import proposed_pose
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bag_source import BagSource, matches_in
 from vpr_audit_ros.sources.base import Source
-from vpr_audit_ros.sources.tables import read_columns, to_number
+from vpr_audit_ros.sources.stamps import nearest
+from vpr_audit_ros.sources.tables import read_table, to_number
 from vpr_audit_ros.types import LAST_STAMP, SECOND, Match, RelativePose
 
-_POSE = ("x", "y", "z", "qx", "qy", "qz", "qw")
-_COLUMNS = [(name,) for name in ("query", "reference", "score", "id", *_POSE)]
+_COLUMNS = [(name,) for name in ("query", "reference", "score", "id", *POSE_COLUMNS)]
 
 
 class Frames:
@@ -27,9 +27,8 @@ class Frames:
         self._times = sorted(self._names)
 
     def name_near(self, stamp: int) -> str | None:
-        after = bisect.bisect_left(self._times, stamp)
-        nearest = min(self._times[max(after - 1, 0) : after + 1], key=lambda time: abs(time - stamp), default=None)
-        return self._names[nearest] if nearest is not None and abs(nearest - stamp) <= self._tolerance else None
+        found = nearest(self._times, stamp, self._tolerance)
+        return None if found is None else self._names[found]
 
 
 def load_matches(source: Source, where: str, settings: Settings) -> Frames:
@@ -46,9 +45,9 @@ def read_matches(file: str, queries: Frames, references: Frames, has_clock: bool
     """`has_clock` is false where the stamps are made up, and a whole number could only be a frame's."""
     if not file:
         raise AuditError("the recognizer is 'matches', so give them with --matches FILE")
-    path = Path(file).expanduser()
-    rows = read_columns(path, _COLUMNS, optional=len(_COLUMNS) - 2)
-    if not rows:
+    path = Path(file)
+    table = read_table(path, _COLUMNS[:2])
+    if not (rows := table.select(_COLUMNS) if table else []):
         raise AuditError(f"{path} needs the header 'query,reference', and under it a row for each match")
     columns = [_Column(path, frames, has_clock) for frames in (queries, references)]
     matches = []
@@ -91,9 +90,8 @@ def _pose(cells: list[str], path: Path, line: int) -> RelativePose | None:
     if not any(cells):
         return None
     if not all(cells):
-        raise AuditError(
-            f"{path}, line {line}: a pose needs all of {','.join(_POSE)}, and {_POSE[cells.index('')]} is missing"
-        )
+        missing = POSE_COLUMNS[cells.index("")]
+        raise AuditError(f"{path}, line {line}: a pose needs all of {','.join(POSE_COLUMNS)}, and {missing} is missing")
     numbers = [float(to_number(cell, path, line)) for cell in cells]
     if not abs(sum(q * q for q in numbers[3:]) - 1) < 0.05:
         raise AuditError(f"{path}, line {line}: qx,qy,qz,qw is no unit quaternion")

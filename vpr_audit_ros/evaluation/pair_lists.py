@@ -41,7 +41,10 @@ class LabelledPairs(Dataset):
     def __init__(self, file: Path, image_root: Path | None) -> None:
         self.queries, self.references, true_pairs = [], [], []
         for number, line in enumerate(read_text(file).replace("\\", "/").splitlines(), 1):
-            words = shlex.split(line, comments=True) if '"' in line or line.startswith("#") else line.split()
+            try:
+                words = shlex.split(line, comments=True) if '"' in line or line.startswith("#") else line.split()
+            except ValueError:
+                raise AuditError(f"{file}, line {number}: a quote is not closed") from None
             if words and (len(words) != 3 or words[2] not in ("0", "1")):
                 raise AuditError(
                     f"{file}, line {number}: expected 'path0 path1 0|1', with quotes round a path that has spaces"

@@ -30,6 +30,11 @@ def headline(summary: dict[str, Any]) -> str:
     )
 
 
+def blocked_counts(summary: dict[str, Any]) -> str:
+    counts = ", ".join(f"{count} {code}" for code, count in summary["blocked"].items())
+    return counts and f"Not forwarded: {counts}."
+
+
 def figure(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.3f}"
 
@@ -68,6 +73,7 @@ def render_report(run_log: RunLog, results: dict[str, Any], maps: Maps | None) -
         results=results,
         summary=results["summary"],
         headline=headline(results["summary"]),
+        blocked=blocked_counts(results["summary"]),
         curves=_base64(draw_curves(results)),
         maps=_base64(draw_maps(maps) if maps else None),
         pairs=pairs,

@@ -1,21 +1,22 @@
 """Writing a run's output folder."""
 
-import contextlib
 import csv
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation.maps import Maps, build_maps
 from vpr_audit_ros.evaluation.report import render_report
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.summary import summarise
 from vpr_audit_ros.evaluation.truth import Truth
+from vpr_audit_ros.gate.causes import why_nothing_closed
+from vpr_audit_ros.output_files import CLOSURE_COLUMNS, as_text, make_folder, pose_cells, whole_file
 from vpr_audit_ros.poses import numbers_of
 from vpr_audit_ros.sources.base import Source
+from vpr_audit_ros.sources.stamps import clock_offset
 from vpr_audit_ros.types import Code
 
 _COLUMNS = (
@@ -32,14 +33,13 @@ _COLUMNS = (
     "code",
     "id",
 )
-_CLOSURE_COLUMNS = ("query", "reference", "x", "y", "z", "qx", "qy", "qz", "qw")
 
 
 def conclude(
     run_log: RunLog, truth: Truth | None, queries: Sequence[str], source: Source | None
 ) -> tuple[dict[str, Any], Maps | None]:
     if source is not None:
-        run_log.notes += [f"These results are partial: {damage}." for damage in source.damage]
+        run_log.notes += source.notes + [f"These results are partial: {damage}." for damage in source.damage]
         if source.unusable:
             run_log.notes.append(f"{source.unusable} frames could not be used. The first is {source.first_problem}.")
     if run_log.interrupted:
@@ -49,6 +49,17 @@ def conclude(
         run_log.notes.append(f"Nothing was proposed. The latest {recent} keyframes never are (recent_keyframes).")
     if unseen := sum(row.code == Code.NO_IMAGE for row in run_log.rows.values()):
         run_log.notes.append(f"{unseen} candidates were blocked for want of an image within match_tolerance.")
+    if cause := why_nothing_closed([(row.code, row.gate_reason) for row in run_log.rows.values()]):
+        run_log.notes.append(cause)
+    stamps = [keyframe.stamp for keyframe in run_log.keyframes]
+    if source and (offset := clock_offset(stamps, [sample.stamp for sample in source.odometry])):
+        run_log.notes.append(
+            f"The camera's and the odometry's stamps do not overlap: odometry's are {offset}. They are on two clocks."
+        )
+    if truth and run_log.earlier and not run_log.earlier.judged_runs:
+        run_log.notes.append(
+            "The ground truth names no image of the stored map, so closures into it are left unjudged."
+        )
     run_log.catch_up()
     results = summarise(run_log, truth, queries)
     if count := results["summary"].get("false_with_right_pose"):
@@ -64,57 +75,30 @@ def conclude(
     return results, maps
 
 
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise AuditError(f"cannot make the output folder {folder}: {error.strerror}") from None
-
-
 def write_results(folder: Path, run_log: RunLog, results: dict[str, Any], maps: Maps | None) -> None:
     make_folder(folder)
-    with _whole_file(folder / "verdicts.csv") as file:
+    with whole_file(folder / "verdicts.csv") as file:
         writer = csv.writer(file)
         writer.writerow(_COLUMNS)
         for name, row in run_log.rows.items():
             writer.writerow([
-                _as_text(run_log.name(row.query)), _as_text(run_log.name(row.reference)),
+                as_text(run_log.name(row.query)), as_text(run_log.name(row.reference)),
                 row.rank, row.outcome.name.lower(),
                 "" if math.isnan(row.confidence) else f"{row.confidence:.6f}", str(row.forwarded).lower(),
                 "" if row.correct is None else str(row.correct).lower(),
-                _as_text(row.reasoning), row.state.name.lower(), _as_text(row.gate_reason), row.code.value,
-                _as_text(name),
+                as_text(row.reasoning), row.state.name.lower(), as_text(row.gate_reason), row.code.value,
+                as_text(name),
             ])  # fmt: skip
-    with _whole_file(folder / "closures.csv") as file:
+    with whole_file(folder / "closures.csv") as file:
         writer = csv.writer(file)
-        writer.writerow(_CLOSURE_COLUMNS)
+        writer.writerow(CLOSURE_COLUMNS)
         for closure in run_log.closures:
-            names = [_as_text(run_log.name(end)) for end in (closure.query, closure.reference)]
-            pose = closure.pose and [f"{number:.9f}" for number in numbers_of(closure.pose)]
-            writer.writerow([*names, *(pose or [""] * 7)])
-    with _whole_file(folder / "results.json") as file:
+            names = [as_text(run_log.name(end)) for end in (closure.query, closure.reference)]
+            writer.writerow([*names, *pose_cells(numbers_of(closure.pose) if closure.pose else None)])
+    with whole_file(folder / "results.json") as file:
         json.dump(results, file, indent=1, allow_nan=False)
-    with _whole_file(folder / "report.html") as file:
+    with whole_file(folder / "report.html") as file:
         file.writelines(render_report(run_log, results, maps))
     for name, text in (maps.files if maps else {}).items():
-        with _whole_file(folder / name) as file:
+        with whole_file(folder / name) as file:
             file.write(text)
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run these as formulas."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
-@contextlib.contextmanager
-def _whole_file(path: Path) -> Iterator[TextIO]:
-    """The old file stays until the new one is complete."""
-    draft = path.with_name(f".{path.name}.part")
-    try:
-        with draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
-            yield file
-        draft.replace(path)
-    except OSError as error:
-        raise AuditError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        draft.unlink(missing_ok=True)

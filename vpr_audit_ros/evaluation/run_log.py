@@ -9,6 +9,7 @@ from PIL import Image
 
 from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.database import open_database
+from vpr_audit_ros.evaluation.earlier_runs import EarlierRuns
 from vpr_audit_ros.evaluation.match_files import Frames
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.registration import metric_pose
@@ -65,6 +66,7 @@ class RunLog:
         """Those that could be queries, in order."""
         self.frames_at: Frames | None = None
         """Given for matches, whose stamps need not be a keyframe's."""
+        self.earlier = EarlierRuns()
         self._runs: set[str] = set()
         self.rows: dict[str, Row] = {}
         self.notes: list[str] = []
@@ -83,8 +85,7 @@ class RunLog:
         self._thumbnails = open_database(None, "CREATE TABLE thumbnails (digest TEXT PRIMARY KEY, jpeg BLOB)", {})
 
     def name(self, keyframe: KeyframeRef) -> str:
-        """A keyframe from an earlier run of a stored map goes by its run and stamp."""
-        return self.own_name(keyframe) or f"{keyframe.run}/{keyframe.stamp}"
+        return self.own_name(keyframe) or self.earlier.name(keyframe)
 
     def own_name(self, keyframe: KeyframeRef) -> str | None:
         """None unless it is a frame of this input."""

@@ -13,7 +13,7 @@ from vpr_audit_ros.api import LoopCloser
 from vpr_audit_ros.audit.judges.base import Ruling
 from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.evaluation.baselines import Baselines
-from vpr_audit_ros.evaluation.datasets import Dataset, Step
+from vpr_audit_ros.evaluation.datasets import Dataset, Recording, Step
 from vpr_audit_ros.evaluation.results import conclude, write_results
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.truth import Truth
@@ -64,8 +64,12 @@ class Evaluation:
         source.unusable = 0
         if self.paper_protocol:
             settings = settings.changed(max_candidates=1, **_PAPER_RULES)
-        settings = self.dataset.fit(settings).changed(map_path="")  # an evaluation never touches the robot's map
+        map_path = settings.map_path if isinstance(self.dataset, Recording) else ""
+        notes = ["map_path is not used: only a recording is evaluated against a map."] * (settings.map_path != map_path)
+        # An evaluation never changes the robot's map.
+        settings = self.dataset.fit(settings).changed(map_path=map_path, map_read_only=True)
         run_log = RunLog(settings, str(source.path), source.length, self.cache)
+        run_log.earlier, run_log.notes = self.dataset.earlier, notes
         run_log.notes += [
             f"The {name} baseline is left out: {why}." for name, why in self.baselines.unavailable.items() if self.truth
         ]

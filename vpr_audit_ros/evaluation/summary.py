@@ -12,6 +12,7 @@ from scipy.special import chdtri
 from vpr_audit_ros.evaluation import metrics
 from vpr_audit_ros.evaluation.run_log import Row, RunLog
 from vpr_audit_ros.evaluation.truth import Truth
+from vpr_audit_ros.gate.causes import count_blocked
 from vpr_audit_ros.gate.uncertain import UncertainPose
 from vpr_audit_ros.poses import angle_of, between, distance_of
 from vpr_audit_ros.types import Code, KeyframeRef, Outcome
@@ -27,6 +28,7 @@ def summarise(run_log: RunLog, truth: Truth | None, queries: Sequence[str]) -> d
         "candidates": len(rows),
         "forwarded": sum(row.forwarded for row in rows),
         "outcomes": {outcome.name.lower(): outcomes[outcome] for outcome in Outcome},
+        "blocked": count_blocked(row.code for row in rows),
         "calls_saved": sum(row.code == Code.HOPELESS for row in rows),
     }
     if delays := run_log.closure_delays:
@@ -42,8 +44,11 @@ def summarise(run_log: RunLog, truth: Truth | None, queries: Sequence[str]) -> d
         return results
 
     for row in rows:
-        if run_log.own_name(row.query) and run_log.own_name(row.reference):
-            row.correct = truth.correct(run_log.name(row.query), run_log.name(row.reference))
+        query, reference = run_log.own_name(row.query), run_log.name(row.reference)
+        if query and run_log.own_name(row.reference):
+            row.correct = truth.correct(query, reference)
+        elif query and row.reference.run in run_log.earlier.judged_runs:  # the map may hold this very image
+            row.correct = query == reference or truth.correct(query, reference)
     revisits = _revisits(run_log, truth, queries)
     top = [row for row in rows if row.rank <= 1 and row.correct is not None]
     top_of_revisits = [row for row in top if run_log.name(row.query) in revisits]
@@ -86,6 +91,8 @@ def _revisits(run_log: RunLog, truth: Truth, queries: Sequence[str]) -> set[str]
 
     def is_revisit(query: str) -> bool:
         def could_propose(name: str) -> bool:
+            if name in run_log.earlier.images:
+                return True
             return name in references if references else order.get(name, math.inf) < order.get(query, 0) - recent
 
         return truth.is_revisit(query, could_propose)

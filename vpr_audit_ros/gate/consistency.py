@@ -17,7 +17,7 @@ from vpr_audit_ros.gate.place_graph import PlaceGraph
 from vpr_audit_ros.gate.uncertain import UncertainPose, isotropic
 from vpr_audit_ros.poses import angle_of, distance_of
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import Closure, Code
+from vpr_audit_ros.types import SECOND, Closure, Code
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,12 @@ class Consistency:
     def place(self, closure: Closure) -> Link:
         query, reference = self.odometry.locate_query(closure.query), self.odometry.locate(closure.reference)
         if query is None:
-            raise Blocked(Code.NO_ODOMETRY, "odometry is stale: there is none at the query's stamp")
+            latest = self.odometry.latest
+            seconds = (latest.stamp - closure.query.stamp) / SECOND if latest else 0
+            offset = (
+                f", and its latest is {abs(seconds):.3f} s {'later' if seconds > 0 else 'earlier'}" if latest else ""
+            )
+            raise Blocked(Code.NO_ODOMETRY, f"odometry is stale: there is none at the query's stamp{offset}")
         if reference is None and closure.reference.run == closure.query.run:
             raise Blocked(Code.NO_ODOMETRY, "there is no odometry at the reference's stamp")
         return Link(closure, query, reference, UncertainPose.of_closure(closure.constraint, self._settings))
@@ -69,11 +74,11 @@ class Consistency:
         if link.reference is None or not self.graph.connected(link.reference, link.query):
             return "no odometry links it to that earlier run"
         predicted = self.graph.relative(link.reference, link.query)
-        correction = predicted.pose.between(link.measured.pose).matrix()
+        correction = _correction(predicted, link)
         size = f"{distance_of(correction):.2f} m and {math.degrees(angle_of(correction)):.0f} degrees"
         limit = link.limit(self._level)
         # A closure with no pose is off by where the camera stood, which is no noise to be learned.
-        if link.metric and not _is_harmless(predicted, link):
+        if link.metric and not _is_harmless(correction):
             limit = self._calibration.tighten(limit, _position_variance(predicted, link))
         surprise = link.surprise_at(predicted)
         if not link.metric and surprise <= limit:  # a rotation that fits must not excuse a position that does not
@@ -112,7 +117,7 @@ class Consistency:
             self._disputes.clear()  # the map holds the place where odometry says that the robot is
             if link.metric:
                 self._calibration.observe(_position_variance(predicted, link), link.surprise_at(predicted))
-            is_repeat = last_pinned.metres_to(link.query) < _PIN_METRES and _is_harmless(predicted, link)
+            is_repeat = last_pinned.metres_to(link.query) < _PIN_METRES and _is_harmless(_correction(predicted, link))
             if is_repeat or predicted.information_in(link.measured) < _LEAST_INFORMATION:
                 return
         self.graph.add_closure(link.reference, link.query, link.measured)
@@ -135,8 +140,11 @@ class Consistency:
         log.warning("%s", self.overruled[-1])
 
 
-def _is_harmless(predicted: UncertainPose, link: Link) -> bool:
-    correction = predicted.pose.between(link.measured.pose).matrix()
+def _correction(predicted: UncertainPose, link: Link) -> np.ndarray:
+    return predicted.pose.between(link.measured.pose).matrix()
+
+
+def _is_harmless(correction: np.ndarray) -> bool:
     return distance_of(correction) <= _HARMLESS_METRES and angle_of(correction) <= _HARMLESS_RADIANS
 
 

@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -65,10 +65,12 @@ class _Corridor:
 
 
 class FixStore:
-    def __init__(self, map_path: str, max_gap: int, worst_of: Callable[[np.ndarray], list[float]]) -> None:
+    def __init__(
+        self, map_path: str, max_gap: int, worst_of: Callable[[np.ndarray], list[float]], read_only: bool = False
+    ) -> None:
         """`worst_of` gives the WORST and TRAVELLED of a step, which format 1 did not keep."""
         file = Path(map_path, "odometry.sqlite") if map_path else None
-        self._db = open_database(file, _SCHEMA, {"format version": "2"}, {"format version": "1"})
+        self._db = open_database(file, _SCHEMA, {"format version": "2"}, {"format version": "1"}, read_only)
         self._max_gap = max_gap
         self.latest: Fix | None = None
         self.source_pose = np.eye(4)
@@ -89,6 +91,11 @@ class FixStore:
         if self._add(fix, source_pose, is_break) or abs(fix.stamp - self._saved) >= SECOND:
             self._save()
         self._has_lost_rows = False
+
+    def go_back_to(self, fix: Fix) -> None:
+        """Forget what came after it."""
+        self._db.execute("DELETE FROM kept WHERE track = ? AND stamp > ?", (fix.track, fix.stamp))
+        self.latest = self._keep(fix).start
 
     def close(self) -> None:
         self._save()
@@ -132,6 +139,15 @@ class FixStore:
     def note_run(self, run: str, track: int) -> None:
         with self._db:
             self._db.execute("INSERT OR IGNORE INTO runs VALUES (?, ?)", (run, track))
+
+    def forget_runs(self, runs: Collection[str]) -> None:
+        """And the tracks that no other run was on."""
+        with self._db:
+            tracks = {track for run in runs for track in self.tracks_of(run)}
+            self._db.executemany("DELETE FROM runs WHERE run = ?", [(run,) for run in runs])
+            tracks -= {track for (track,) in self._db.execute("SELECT track FROM runs")}
+            self._db.executemany("DELETE FROM kept WHERE track = ?", [(track,) for track in tracks])
+        self._db.execute("VACUUM")
 
     def _add(self, fix: Fix, source_pose: np.ndarray, is_break: bool) -> bool:
         """Whether a row was written."""
@@ -179,7 +195,7 @@ class FixStore:
             self._add(Fix(track, stamp, pose, sums, gap), _pose(numbers[14:]), was_reset)
         self._db.execute("DROP TABLE fixes")
         self._save()
-        self._db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
+        self._db.executescript("VACUUM; PRAGMA main.wal_checkpoint(TRUNCATE);")
 
 
 def _columns(fix: Fix) -> tuple[int, int, int, bytes]:

@@ -7,6 +7,7 @@ import numpy as np
 from vpr_audit_ros.gate.fixes import Fix, FixStore
 from vpr_audit_ros.poses import angle_of, between, distance_of
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.timeline import Jump, Timeline
 from vpr_audit_ros.types import SECOND, TIME_JUMP, KeyframeRef, OdometrySample
 
 _RESTART_GAP = 60 * SECOND
@@ -23,12 +24,14 @@ class OdometryLog:
             math.radians(settings.turning_drift) ** 2,
             settings.translation_drift**2,
         )
-        self.fixes = FixStore(map_path, round(settings.odom_max_gap * SECOND), self._worst_of)
+        self.fixes = FixStore(map_path, round(settings.odom_max_gap * SECOND), self._worst_of, settings.map_read_only)
         self.resets = 0
         self._previous: OdometrySample | None = None
         self._speed: float | None = None
         self._last_query: tuple[KeyframeRef, int] | None = None
         self._first_track = math.inf
+        self._timeline: Timeline[OdometrySample] = Timeline()
+        self._before_latest: tuple[Fix, OdometrySample, float | None, int] | None = None
 
     @property
     def latest(self) -> Fix | None:
@@ -39,9 +42,20 @@ class OdometryLog:
 
     def add(self, sample: OdometrySample) -> None:
         """A sample with no valid pose, as from odometry that is lost, leaves a gap."""
-        previous, latest, resets = self._previous, self.latest, self.resets
-        if not np.isfinite(sample.odom_T_base).all() or (previous and 0 <= previous.stamp - sample.stamp <= TIME_JUMP):
+        if not np.isfinite(sample.odom_T_base).all():
             return
+        jump, samples = self._timeline.admit(sample.stamp, sample)
+        if jump == Jump.UNDONE and self._before_latest:
+            fix, self._previous, self._speed, self.resets = self._before_latest
+            self.fixes.go_back_to(fix)
+        for each in samples:
+            self._extend(each)
+
+    def _extend(self, sample: OdometrySample) -> None:
+        previous, latest, resets = self._previous, self.latest, self.resets
+        if previous and 0 <= previous.stamp - sample.stamp <= TIME_JUMP:
+            return
+        self._before_latest = (latest, previous, self._speed, resets) if latest and previous else None
         if previous is None and latest is not None:
             previous = self._resumable(latest, sample)
         if latest is None or previous is None or sample.stamp < previous.stamp:

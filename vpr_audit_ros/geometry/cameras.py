@@ -20,7 +20,7 @@ def flaw_of_camera(camera: Camera) -> str:
     fx, _, cx, _, fy, cy, *last_row = camera.matrix
     if not min(fx, fy) > 0:
         return "the camera is not calibrated: its CameraInfo has no focal length in K or in P"
-    if any(last_row[:2]):
+    if not np.allclose(last_row, (0, 0, 1), atol=1e-6):
         why = "it is transposed" if cx == cy == 0 else "its last row is not 0 0 1"
         return f"the camera matrix must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], and {why}"
     if any(camera.distortion) and camera.distortion_model not in _COEFFICIENTS:

@@ -13,7 +13,7 @@ from vpr_audit_ros.geometry.cameras import (
     rectified,
     rectified_camera,
 )
-from vpr_audit_ros.images import KEYFRAME_SIDE, decode, encode_depth, encode_jpeg, shrink
+from vpr_audit_ros.images import KEYFRAME_SIDE, RawImage, decode, encode_jpeg, shrink
 from vpr_audit_ros.types import Camera, Frame
 
 _SIDE, _BLOCK = 640, 5
@@ -40,6 +40,26 @@ def flaw_of_rig(left: Camera, right: Camera) -> str:
     return ""
 
 
+def as_rectifiable_pair(left: Camera, right: Camera, right_T_left: np.ndarray) -> tuple[Camera, Camera]:
+    """With the R and P that a CameraInfo would have. Both get the left camera's matrix, so a pair that is rectified
+    already stays as it is."""
+    matrix, offset = np.reshape(left.matrix, (3, 3)).astype(float), right_T_left[:3, 3:].copy()
+    if abs(offset[0, 0]) <= abs(offset[1, 0]):
+        raise ValueError("the two cameras do not sit side by side")
+    size, turn = (left.width, left.height), right_T_left[:3, :3].copy()
+    turns = cv2.stereoRectify(matrix, None, matrix, None, size, turn, offset)[:2]
+    shifts = 0, matrix[0, 0] * (turns[1] @ offset)[0, 0]
+    first, second = (
+        replace(
+            camera,
+            rectification=tuple(turn.ravel().tolist()),
+            projection=tuple(np.column_stack([matrix, (shift, 0, 0)]).ravel().tolist()),
+        )
+        for camera, turn, shift in zip((left, right), turns, shifts, strict=True)
+    )
+    return first, second
+
+
 def with_stereo_depth(frame: Frame) -> Frame:
     """The rectified left image and its depth. A rig that is not calibrated gives no depth, and so no pose."""
     left, right = frame.camera, frame.right_camera
@@ -56,7 +76,7 @@ def with_stereo_depth(frame: Frame) -> Frame:
     first, second = (matrix_for(rectified_camera(each), greys[0].shape[::-1]) for each in (left, right))
     disparity = _disparity(*greys) - (first[0, 2] - second[0, 2])
     metres = first[0, 0] * baseline_of(left, right) / np.where(disparity >= _LEAST_DISPARITY, disparity, np.inf)
-    return replace(frame, depth=encode_depth(metres), camera=rectified_camera(left))
+    return replace(frame, depth=RawImage.of("32FC1", metres.astype("f4")), depth_scale=0, camera=rectified_camera(left))
 
 
 def _is_raw(camera: Camera) -> bool:

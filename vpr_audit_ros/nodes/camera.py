@@ -3,19 +3,23 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from geometry_msgs.msg import TransformStamped
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from sensor_msgs.msg import CameraInfo
 
+from vpr_audit_ros.errors import ImageError
 from vpr_audit_ros.nodes.base import ERROR, AuditNode
 from vpr_audit_ros.nodes.inputs import Input
 from vpr_audit_ros.nodes.qos import LATCHED
 from vpr_audit_ros.nodes.transforms import listen_to_static
 from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
-from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_links, read_stamp
+from vpr_audit_ros.sources.from_ros import read_camera, read_links, stamp_in
+from vpr_audit_ros.sources.image_stream import ImageStream, frame_id_of
 from vpr_audit_ros.sources.rig import Rig
+from vpr_audit_ros.topics import IMAGE_TYPES
 from vpr_audit_ros.types import Frame
 
 _PATIENCE = 5.0
@@ -29,18 +33,21 @@ class CameraInput:
         self._pairing = DepthPairing(settings.use_depth, settings.stereo)
         self._rig = Rig(settings, node.resolve_topic_name("image"))
         self._last_image = time.monotonic()
+        self._images, self._depths = ImageStream(), ImageStream()
         self._early: list[Frame] = []
         self._calibration_due = math.inf
-        self._inputs = [Input(node, "image", (Image, CompressedImage), self._hear_image, 5)]
+        self._inputs = [Input(node, "image", IMAGE_TYPES, self._hear_image, 5)]
         self._unheard: dict[str, Input] = {}
         """The CameraInfo topics that have said nothing yet."""
         if settings.use_depth:
             second = "right" if settings.stereo else "depth"
-            self._inputs.append(Input(node, second, (Image, CompressedImage), self._hear_depth, 5))
+            self._inputs.append(Input(node, second, IMAGE_TYPES, self._hear_depth, 5))
             node.every(0.5, self._release)
         if settings.use_depth or settings.use_odom:
             for topic in ("camera_info", "right_camera_info")[: 1 + settings.stereo]:
-                self._unheard[topic] = Input(node, topic, (CameraInfo,), partial(self._hear_info, topic), 5)
+                self._unheard[topic] = Input(
+                    node, topic, ["sensor_msgs/msg/CameraInfo"], partial(self._hear_info, topic), 5
+                )
             node.create_subscription(
                 TransformStamped, "camera_mounting", lambda link: read_links([link], self._rig.optical_links), LATCHED
             )
@@ -57,19 +64,26 @@ class CameraInput:
         else:
             self._rig.right_camera = read_camera(message)
 
-    def _stamp(self, message: Any) -> int:
+    def _read(self, stream: ImageStream, message: Any) -> list[Frame]:
         """A driver that leaves stamps at zero gets the time of arrival."""
-        return read_stamp(message.header.stamp) or self._node.get_clock().now().nanoseconds
+        try:
+            return stream.read(message, stamp_in(message) or self._node.get_clock().now().nanoseconds)
+        except ImageError as error:
+            self._node.counts["unusable frames"] += 1
+            self._node.report("image", f"a frame cannot be used: {error}")
+            return []
 
     def _hear_image(self, message: Any) -> None:
         self._last_image = time.monotonic()
-        self._pairing.add_frame(Frame(self._stamp(message), read_image(message), message.header.frame_id))
+        for frame in self._read(self._images, message):
+            self._pairing.add_frame(replace(frame, depth_scale=self._node.settings.depth_scale))
         self._release()
 
     def _hear_depth(self, message: Any) -> None:
         if not self._node.settings.stereo:
-            self._rig.depth_frame = message.header.frame_id
-        self._pairing.add_depth(self._stamp(message), read_image(message))
+            self._rig.depth_frame = frame_id_of(message)
+        for frame in self._read(self._depths, message):
+            self._pairing.add_depth(frame.stamp, frame.image)
         self._release()
 
     def _release(self) -> None:

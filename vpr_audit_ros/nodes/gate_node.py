@@ -2,12 +2,14 @@
 
 import sqlite3
 import uuid
+from collections import deque
 
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
+from vpr_audit_ros.gate.causes import LEAST_CANDIDATES, Fate, dominant_fault, is_telling
 from vpr_audit_ros.gate.gate import Gate
 from vpr_audit_ros.nodes.base import ERROR, AuditNode, spin
 from vpr_audit_ros.nodes.odometry import OdometryInput
@@ -16,11 +18,15 @@ from vpr_audit_ros.nodes.to_ros import closure_message, event_message, read_sigh
 from vpr_audit_ros.sources.from_ros import read_candidate
 from vpr_audit_ros.types import GateEvent, GateState, OdometrySample
 
+_FATES_KEPT = 50
+
 
 class GateNode(AuditNode):
     def __init__(self) -> None:
         super().__init__("gate")
         self._gate = Gate(self.settings)
+        self._fates: deque[Fate] = deque(maxlen=_FATES_KEPT)
+        self._least_fates = LEAST_CANDIDATES
         self._closures = self.create_publisher(msg.LoopClosure, "loop_closures", CLOSURES)
         self._events = self.create_publisher(msg.GateEvent, "gate_events", EVENTS)
         self.create_subscription(msg.Candidate, "candidates", self._hear_candidate, RELIABLE)
@@ -35,6 +41,8 @@ class GateNode(AuditNode):
 
     def check(self) -> None:
         self.counts["pending"] = len(self._gate)
+        if fault := dominant_fault(self._fates, self._least_fates):
+            self.report("cause", f"nearly nothing closes: {fault}")
         if self._odometry and (silence := self._odometry.silence()):
             self.report("odometry", f"{silence}, so closures are blocked", ERROR)
         if (consistency := self._gate.consistency) is not None:
@@ -90,6 +98,13 @@ class GateNode(AuditNode):
                 self._closures.publish(closure_message(event.closure))
             self._events.publish(event_message(event))
             self.counts[event.state.name.lower()] += 1
+            if event.state not in (GateState.FORWARDED, GateState.HELD):
+                self.counts[f"code {event.code.value}"] += 1
+            if event.closure:  # the set-up works, so from now on it takes a long series to blame it
+                self._fates.clear()
+                self._least_fates = _FATES_KEPT
+            elif is_telling(event.code):
+                self._fates.append((event.code, event.reason))
             if event.state == GateState.NO_VERDICT:
                 self.report("auditor", "candidates are getting no decision from the auditor", ERROR)
 

@@ -29,7 +29,7 @@ class OdometryInput:
         self._early: deque[Odometry] = deque()
         self._due, self._heard, self._topic = math.inf, time.monotonic(), None
         if not node.settings.odom_frame:
-            self._topic = Input(node, "odom", (Odometry,), self._hear, _DEPTH)
+            self._topic = Input(node, "odom", ["nav_msgs/msg/Odometry"], self._hear, _DEPTH)
             node.every(0.5, self._release)
         elif not listen_to_links(node, "/tf", QoSProfile(depth=_DEPTH), self._hear_links):
             raise AuditError("odom_frame needs tf2_msgs, which this ROS lacks; source a full ROS 2")

@@ -9,16 +9,17 @@ from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.nodes.audit_service import AuditService
 from vpr_audit_ros.nodes.base import ERROR, AuditNode, spin
 from vpr_audit_ros.nodes.camera import CameraInput
+from vpr_audit_ros.nodes.large_images import prefer_udp
 from vpr_audit_ros.nodes.outlet import CANDIDATE_LISTENERS, Outlet
-from vpr_audit_ros.nodes.qos import RELIABLE
-from vpr_audit_ros.nodes.to_ros import candidate_message, time_message
+from vpr_audit_ros.nodes.qos import CLOSURES, RELIABLE
+from vpr_audit_ros.nodes.to_ros import candidate_message, read_closure, time_message
 from vpr_audit_ros.retrieval.backlog import Backlog
 from vpr_audit_ros.retrieval.external import with_id
 from vpr_audit_ros.retrieval.stage import Retrieval
 from vpr_audit_ros.sources.from_ros import read_keyframe, read_match
 from vpr_audit_ros.types import Candidate, Frame, Keyframe, Match
 
-_CLOSING_PATIENCE = 3.0
+_CLOSING_PATIENCE = 4.0
 
 
 class RetrievalNode(AuditNode):
@@ -31,11 +32,13 @@ class RetrievalNode(AuditNode):
         self._frames = Backlog(self.settings)
         self._matches: deque[tuple[Match, float]] = deque()
         self._stored: deque[Keyframe] = deque()
+        self._closures: deque[msg.LoopClosure] = deque()
         self._wake, self._stopping, self._stopped = threading.Event(), threading.Event(), threading.Event()
         self._candidates = Outlet(self, msg.Candidate, "candidates", CANDIDATE_LISTENERS)
         self._reports = self.create_publisher(msg.FrameReport, "frames", RELIABLE)
         self._camera = CameraInput(self, self._hear_frame)
         self.create_subscription(msg.Keyframe, "stored_keyframes", self._hear_stored, RELIABLE)
+        self.create_subscription(msg.LoopClosure, "loop_closures", self._closures.append, CLOSURES)
         if self._from_matches:
             self.create_subscription(msg.Match, "matches", lambda match: self._propose(read_match(match)), RELIABLE)
             self._service = AuditService(self, self._propose)
@@ -73,11 +76,29 @@ class RetrievalNode(AuditNode):
             if not (self._frames or self._stored):
                 self._wake.wait(0.5)
                 self._wake.clear()
-            if self._stored or self._frames:
-                self.guarded(self._process)(self._stored.popleft() if self._stored else self._frames.take(), retrieval)
+            self.guarded(self._store_closures)(retrieval)
+            if self._stored:
+                self.guarded(self._process)(self._stored.popleft(), retrieval)
+            elif self._frames:
+                self.guarded(self._take)(self._frames.take(), retrieval)
             self.guarded(self._resolve_matches)(retrieval)
-        retrieval.close()
+        self.guarded(self._store_closures)(retrieval)
+        self.guarded(retrieval.close)()
         self._stopped.set()
+
+    def _store_closures(self, retrieval: Retrieval) -> None:
+        while self._closures:
+            retrieval.hear_closure(read_closure(self._closures.popleft()))
+
+    def _take(self, frame: Frame, retrieval: Retrieval) -> None:
+        ready = retrieval.selector.in_order(frame)
+        if retrieval.selector.strays > self.counts["stray stamps"]:
+            self.counts["stray stamps"] = retrieval.selector.strays
+            self.report("stray", "a frame's stamp was out of order; the run goes on")
+        if not ready:
+            self._reports.publish(msg.FrameReport(stamp=time_message(frame.stamp)))
+        for each in ready:
+            self._process(each, retrieval)
 
     def _process(self, given: Frame | Keyframe, retrieval: Retrieval) -> None:
         report = msg.FrameReport(stamp=time_message(given.stamp if isinstance(given, Frame) else given.ref.stamp))
@@ -132,4 +153,5 @@ class RetrievalNode(AuditNode):
 
 
 def main() -> int:
+    prefer_udp()
     spin(RetrievalNode)

@@ -6,14 +6,17 @@ from dataclasses import replace
 from vpr_audit_ros.images import Picture, RawImage
 from vpr_audit_ros.types import SECOND, TIME_JUMP, Frame
 
-_DEPTH_TOLERANCE, _STEREO_TOLERANCE = SECOND // 25, SECOND // 80
 _BACKLOG = 30
+
+
+def pairing_tolerance(stereo: bool) -> int:
+    return SECOND // 80 if stereo else SECOND // 25
 
 
 class DepthPairing:
     def __init__(self, wanted: bool, stereo: bool = False) -> None:
         self._wanted, self._stereo = wanted, stereo
-        self._tolerance = _STEREO_TOLERANCE if stereo else _DEPTH_TOLERANCE
+        self._tolerance = pairing_tolerance(stereo)
         self._frames: deque[Frame] = deque()
         self._depths: deque[tuple[int, RawImage | Picture]] = deque(maxlen=_BACKLOG)
 
@@ -21,24 +24,29 @@ class DepthPairing:
         self._frames.append(frame)
 
     def add_depth(self, stamp: int, depth: RawImage | Picture) -> None:
-        if self._depths and stamp < self._depths[-1][0] - TIME_JUMP:
-            self._depths.clear()  # time ran back, and the old maps would fit the new stamps
         self._depths.append((stamp, depth))
 
     def take(self, everything: bool = False) -> list[Frame]:
         """The frames for which no better depth map can come. Those that have none go without."""
         ready = []
-        while self._frames:
-            frame = self._frames[0]
-            passed = bool(self._depths) and self._depths[-1][0] >= frame.stamp
-            stale = passed and self._depths[-1][0] > frame.stamp + TIME_JUMP and len(self._frames) == 1
-            if self._wanted and not everything and len(self._frames) < _BACKLOG and (not passed or stale):
-                break
-            self._frames.popleft()
-            nearest = min(self._depths, key=lambda depth: abs(depth[0] - frame.stamp), default=None)
-            while self._depths and self._depths[0][0] < frame.stamp - self._tolerance:
-                self._depths.popleft()
-            if nearest and abs(nearest[0] - frame.stamp) <= self._tolerance:
-                frame = replace(frame, right=nearest[1]) if self._stereo else replace(frame, depth=nearest[1])
-            ready.append(frame)
+        while self._frames and (everything or not self._should_wait()):
+            frame, partner = self._frames.popleft(), None
+            gaps = [abs(stamp - frame.stamp) for stamp, _ in self._depths]
+            if gaps and min(gaps) <= self._tolerance:
+                # Of two with one stamp the later is taken, as the other is from before the clock jumped.
+                for _ in range(len(gaps) - 1 - gaps[::-1].index(min(gaps))):
+                    self._depths.popleft()
+                partner = self._depths[0][1]
+            ready.append(replace(frame, right=partner) if self._stereo else replace(frame, depth=partner))
         return ready
+
+    def _should_wait(self) -> bool:
+        if not self._wanted or len(self._frames) >= _BACKLOG:
+            return False
+        stamp, heard = self._frames[0].stamp, [stamp for stamp, _ in self._depths][-2:]
+        if heard and len(self._frames) > 1 and self._frames[1].stamp <= heard[-1] < stamp - TIME_JUMP:
+            return False  # the next frame runs back, and the depth has gone with it
+        if not heard or heard[-1] < stamp:
+            return True
+        # One from far ahead may be a stray, or from before the clock jumped.
+        return heard[-1] > self._frames[-1].stamp + TIME_JUMP and (len(self._frames) == 1 or heard[0] < stamp)

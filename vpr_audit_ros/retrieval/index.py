@@ -14,12 +14,22 @@ class DescriptorIndex:
 
     def __init__(self) -> None:
         self._blocks: list[faiss.Index] = []
+        self._rows = np.empty(0, int)
 
-    def add(self, descriptors: np.ndarray) -> None:
+    def add(self, descriptors: np.ndarray, rows: np.ndarray) -> None:
         if not self._blocks or self._blocks[-1].ntotal >= _BLOCK:
             kind = faiss.ScalarQuantizer.QT_fp16
             self._blocks.append(faiss.IndexScalarQuantizer(descriptors.shape[1], kind, faiss.METRIC_INNER_PRODUCT))
         self._blocks[-1].add(descriptors.astype(np.float32))
+        self._rows = np.append(self._rows, rows)
+
+    def remove(self, rows: list[int]) -> None:
+        is_gone, start = np.isin(self._rows, rows), 0
+        for block in self._blocks:
+            places, start = np.flatnonzero(is_gone[start : start + block.ntotal]), start + block.ntotal
+            if len(places):
+                block.remove_ids(places)
+        self._blocks, self._rows = [block for block in self._blocks if block.ntotal], self._rows[~is_gone]
 
     def search(self, queries: np.ndarray, count: int) -> np.ndarray:
         """For each query, the rows of the `count` most similar descriptors, best first."""
@@ -27,11 +37,11 @@ class DescriptorIndex:
         heap, start = faiss.ResultHeap(len(queries), count, keep_max=True), 0
         for block in self._blocks:
             if len(queries) == 1:
-                similarities, rows = block.search(queries, count)
+                similarities, places = block.search(queries, count)
             else:  # a matrix product is far quicker for many queries
                 table = quick_linear(torch.from_numpy(queries), torch.from_numpy(block.reconstruct_n()))
-                similarities, rows = (part.numpy() for part in table.topk(min(count, block.ntotal)))
-            heap.add_result(similarities, rows + start)
+                similarities, places = (part.numpy() for part in table.topk(min(count, block.ntotal)))
+            heap.add_result(similarities, places + start)
             start += block.ntotal
         heap.finalize()
-        return heap.I[:, :start]
+        return self._rows[heap.I[:, :start]]

@@ -11,9 +11,11 @@ import numpy as np
 from vpr_audit_ros.geometry.stereo import with_stereo_depth
 from vpr_audit_ros.images import KEYFRAME_SIDE, decode_depth, decode_usable, encode_depth, keyframe_picture, shrink
 from vpr_audit_ros.mission import Mission
-from vpr_audit_ros.types import SECOND, TIME_JUMP, Frame, Keyframe, KeyframeRef
+from vpr_audit_ros.timeline import Jump, Timeline
+from vpr_audit_ros.types import SECOND, Frame, Keyframe, KeyframeRef
 
 _CELL = 10
+_FAINTEST, _SMOOTH = 0.3, 0.25
 _GLANCE = 0.045 * SECOND
 """No robot's view changes much in less, so every other frame of a 30 Hz camera is not even decoded."""
 
@@ -23,7 +25,7 @@ def make_keyframe(frame: Frame, ref: KeyframeRef) -> Keyframe:
         frame = with_stereo_depth(frame)
     depth = None
     if frame.depth is not None:
-        depth = encode_depth(shrink(decode_depth(frame.depth), KEYFRAME_SIDE, cv2.INTER_NEAREST))
+        depth = encode_depth(shrink(decode_depth(frame.depth, frame.depth_scale), KEYFRAME_SIDE, cv2.INTER_NEAREST))
     camera = frame.camera and replace(frame.camera, rectification=(), projection=())  # as the store gives it back
     return Keyframe(ref, keyframe_picture(frame.image), frame.frame_id, depth, camera, frame.base_T_camera)
 
@@ -42,18 +44,27 @@ class KeyframeSelector:
         self._looked_at = self._glanced_at = -math.inf
         self.last: KeyframeRef | None = None
         self._last_cells: np.ndarray | None = None
+        self.strays = 0
+        self._timeline: Timeline[Frame] = Timeline(self._count_stray)
 
     def resume(self, last: KeyframeRef) -> None:
         """Carry on a run that another process began, so that its latest keyframes still count as recent."""
         self.run, self._ids, self.last = last.run, itertools.count(last.id + 1), last
         self.latest_stamp = self._looked_at = self._glanced_at = last.stamp
+        self._timeline = Timeline(self._count_stray, last.stamp)
+
+    def in_order(self, frame: Frame) -> list[Frame]:
+        """The frames to give to select() now. One whose stamp runs back waits for the next."""
+        jump, frames = self._timeline.admit(frame.stamp, frame)
+        if jump == Jump.BACK:
+            self.run, self._ids, self._last_cells = self._name_run(), itertools.count(), None
+        if jump != Jump.NONE:
+            self.latest_stamp, self._looked_at, self._glanced_at = None, -math.inf, -math.inf
+        self.strays += jump == Jump.UNDONE
+        return frames
 
     def select(self, frame: Frame) -> Keyframe | None:
         """None for a frame that adds nothing. Raises ImageError for one that cannot be used."""
-        if self.latest_stamp is not None and frame.stamp < self.latest_stamp - TIME_JUMP:
-            self.run, self._ids = self._name_run(), itertools.count()
-            self.latest_stamp = self._last_cells = None
-            self._looked_at = self._glanced_at = -math.inf
         if self.latest_stamp is not None and frame.stamp <= self.latest_stamp:
             self.repeats += 1
             return None
@@ -71,6 +82,9 @@ class KeyframeSelector:
         self.last, self._last_cells = keyframe.ref, cells
         return keyframe
 
+    def _count_stray(self, _: Frame) -> None:
+        self.strays += 1
+
 
 def _cells(rgb: np.ndarray) -> np.ndarray:
     grey = cv2.resize(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), (16 * _CELL, 12 * _CELL), interpolation=cv2.INTER_AREA)
@@ -85,7 +99,12 @@ def _is_alike(before: np.ndarray, now: np.ndarray) -> bool:
 
 def _stands_still(before: np.ndarray, now: np.ndarray) -> bool:
     """Whether most textured cells are unchanged. Noise, exposure and a passer-by leave that true."""
+    before, now = (cells - cells.mean(1, keepdims=True) for cells in (before, now))
     contrast = np.sqrt(before.var(1) * now.var(1))
-    textured = contrast > min(4, contrast.max() / 2)
-    correlation = ((before - before.mean(1, keepdims=True)) * now).mean(1)[textured] / contrast[textured]
-    return bool(textured.any() and (correlation > 0.95).mean() > 0.6)
+    unchanged = (before * now).mean(1) > 0.95 * contrast
+    # Beside a lit part of the robot, a dim scene has little contrast. But its change is smooth, where noise is not.
+    change = (now - before).reshape(-1, _CELL, _CELL)
+    smoothness = (change[:, 2:] * change[:, :-2]).mean((1, 2)) + (change[..., 2:] * change[..., :-2]).mean((1, 2))
+    is_faint_texture = (contrast > _FAINTEST) & (unchanged | (smoothness > 2 * _SMOOTH * change.var((1, 2))))
+    textured = (contrast > min(4, contrast.max() / 2)) | is_faint_texture
+    return bool(textured.any() and unchanged[textured].mean() > 0.6)

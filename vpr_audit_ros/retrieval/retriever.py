@@ -42,7 +42,7 @@ class Retriever:
         self._cache = cache or Cache()
         self._mask = read_mask(settings.mask)
         self.describer = Describer(settings, self._cache)
-        self.store = KeyframeStore(settings.map_path, self.describer.name)
+        self.store = KeyframeStore(settings.map_path, self.describer.name, settings.map_read_only)
         self._surveyor = Surveyor(self.store, self._cache)
         self._stream: Stream | None = None
         self._route = Route()
@@ -51,10 +51,10 @@ class Retriever:
         """Of the latest query."""
         self._upgrade_map()
         for block in self.store.descriptors():
-            self.index.add(block)
+            self.index.add(*block)
         if settings.rerank:
             for block in self.store.contrasts():
-                self._contrasts.add(block)
+                self._contrasts.add(*block)
 
     def process(
         self, keyframe: Keyframe, features: Features | None = None, nearest: np.ndarray | None = None
@@ -66,13 +66,19 @@ class Retriever:
         candidates, place, spot = self._propose(keyframe, features, view, nearest)
         self._store(keyframe, features, view, place)
         if spot is not None:
-            self.store.put_spot(len(self.store) - 1, spot)
+            self.store.put_spot(self.store.next_row - 1, spot)
         if self._settings.recognizer == "matches" and features.patches is not None:
-            self.store.put_findings(len(self.store) - 1, self._findings)
+            self.store.put_findings(self.store.next_row - 1, self._findings)
         return candidates
 
     def add(self, keyframe: Keyframe, features: Features) -> None:
         self._store(keyframe, features, self._see(keyframe.ref, features), None)
+
+    def remove(self, rows: list[int]) -> None:
+        if rows:
+            self.store.remove(rows)
+            self.index.remove(rows)
+            self._contrasts.remove(rows)
 
     def propose(self, query: Keyframe, features: Features, nearest: np.ndarray) -> list[Candidate]:
         """Propose places for a query that stays out of the map."""
@@ -100,12 +106,14 @@ class Retriever:
         """The same for the query that was last given to propose()."""
         if features.patches is None:
             return None
-        found = self._weigh(query, features.patches, self._findings, reference_row, len(self.store))
+        found = self._weigh(query, features.patches, self._findings, reference_row, self.store.next_row)
         return replace(found, images_digest=pair_digest(query.image, self.store.keyframe(reference_row).image))
 
     def nearest(self, descriptors: Sequence[np.ndarray]) -> np.ndarray:
         """Enough rows for a full short list, whichever of them are recent."""
-        return self.index.search(np.stack(descriptors), LENGTH + min(self._settings.recent_keyframes, len(self.store)))
+        return self.index.search(
+            np.stack(descriptors), LENGTH + min(self._settings.recent_keyframes, self.store.next_row)
+        )
 
     def ranking(self, query: Keyframe, features: Features, nearest: np.ndarray, count: int) -> Ranking:
         """The nearest keyframes that could be proposed, with the distances of their descriptors."""
@@ -120,10 +128,10 @@ class Retriever:
         return self._stream.see(features)
 
     def _store(self, keyframe: Keyframe, features: Features, view: View, place: int | None) -> None:
-        self.store.add(keyframe, features, view, place)
-        self.index.add(features.descriptor[None])
+        rows = np.array([self.store.add(keyframe, features, view, place)])
+        self.index.add(features.descriptor[None], rows)
         if features.patches is not None:
-            self._contrasts.add(view.contrast[None])
+            self._contrasts.add(view.contrast[None], rows)
 
     def _propose(
         self, query: Keyframe, features: Features, view: View, nearest: np.ndarray
@@ -175,7 +183,7 @@ class Retriever:
         self, query: Keyframe, patches: np.ndarray, findings: Findings, row: int, end: int, has_gaps: bool = False
     ) -> Evidence:
         """The row and its neighbours before `end` join the query's short list."""
-        beside = range(max(row - NEIGHBOURS, 0), min(row + NEIGHBOURS + 1, end))
+        beside = self.store.existing(range(row - NEIGHBOURS, min(row + NEIGHBOURS + 1, end)))
         rows = np.array(list(dict.fromkeys([*findings.rows.tolist(), row, *beside])), int)
         entry, padding = rows.tolist().index(row), (0, len(rows) - len(findings.rows))
         shortlist = self._list(query.ref, rows, findings.position)
@@ -209,7 +217,7 @@ class Retriever:
             lists = [each.rows[each.eligible] for each in found]
             turns = np.concatenate([(1 + np.arange(len(lists[0]))) / _CONTRAST_SHARE, 1 + np.arange(len(lists[1]))])
             rows = np.concatenate([np.concatenate(lists)[turns.argsort(kind="stable")], nearest])
-        expected = [row for row in self._route.expected_rows(_EXPECTED) if 0 <= row < len(self.store)]
+        expected = self.store.existing(self._route.expected_rows(_EXPECTED))
         rows = np.array(list(dict.fromkeys([*expected, *rows.tolist()])), int)
         return self._list(query, rows).narrowed(view.position)
 
@@ -229,9 +237,9 @@ class Retriever:
     def _upgrade_map(self) -> None:
         """A map of format 1 holds other features, or none. Each keyframe is done alone, so this can be interrupted."""
         rows = self.store.rows_to_upgrade(self._settings.rerank)
-        for row in rows:
-            if (row - rows.start) % 500 == 0:
-                log.warning("upgrading the map, once: %d keyframes are left to describe", rows.stop - row)
+        for done, row in enumerate(rows):
+            if done % 500 == 0:
+                log.warning("upgrading the map, once: %d keyframes are left to describe", len(rows) - done)
             keyframe = self.store.keyframe(row)
             try:
                 features = self.describer.describe(keyframe.image)

@@ -1,5 +1,6 @@
 """The retrieval stage, as the node and the Python API both run it: frames in, candidates out."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,9 +9,10 @@ from vpr_audit_ros.images import keyframe_picture
 from vpr_audit_ros.mission import Mission
 from vpr_audit_ros.retrieval.external import Matches
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
+from vpr_audit_ros.retrieval.repeats import Repeats
 from vpr_audit_ros.retrieval.retriever import Ranking, Retriever
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import Candidate, Frame, Keyframe, KeyframeRef, Sighting
+from vpr_audit_ros.types import Candidate, Closure, Frame, Keyframe, KeyframeRef, Sighting
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Retrieval:
         self.selector = KeyframeSelector(settings.keyframe_interval, self._outside, mission.name_run)
         if (latest := self._store.latest()) and mission.owns(latest.run):
             self.selector.resume(latest)
+        self._repeats = Repeats(self._store, settings.recent_keyframes)
         self.matches = Matches(settings, self._store, self.selector, self.retriever.weigh_match)
 
     def process(self, frame: Frame) -> Retrieved:
@@ -52,10 +55,12 @@ class Retrieval:
                 self._store.pass_frame(frame.stamp)
             return Retrieved()
         features = retriever.describer.describe(keyframe.image)
+        retriever.remove(self._repeats.take())
         nearest = retriever.nearest([features.descriptor])[0]
         candidates = retriever.process(keyframe, features, nearest)
-        if self._outside:
+        if self._outside:  # a match may name any keyframe, so none is ever dropped
             return Retrieved(keyframe.ref, sightings=[sighting_of(keyframe.ref, candidates)])
+        self._repeats.note(self._store.next_row - 1, candidates)
         return Retrieved(keyframe.ref, candidates, lambda count: retriever.ranking(keyframe, features, nearest, count))
 
     def add_stored(self, keyframe: Keyframe) -> bool:
@@ -65,5 +70,10 @@ class Retrieval:
             self.retriever.add(keyframe, self.retriever.describer.describe(keyframe.image))
         return is_new
 
+    def hear_closure(self, closure: Closure) -> None:
+        self._repeats.hear(closure)
+        self._store.closures.add(closure)
+
     def close(self) -> None:
-        self._store.close()
+        with contextlib.closing(self._store):
+            self._store.remove(self._repeats.take(everything=True))

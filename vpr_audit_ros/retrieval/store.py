@@ -2,14 +2,16 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from vpr_audit_ros.database import open_database
+from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.images import Picture
+from vpr_audit_ros.retrieval.closure_table import ClosureTable
 from vpr_audit_ros.retrieval.shortlist import Findings
 from vpr_audit_ros.types import PATCHES, Camera, Features, Keyframe, KeyframeRef
 
@@ -23,10 +25,21 @@ CREATE TABLE IF NOT EXISTS images (row INTEGER PRIMARY KEY, frame_id TEXT, geome
 CREATE TABLE IF NOT EXISTS patches (row INTEGER PRIMARY KEY, patches BLOB);
 CREATE TABLE IF NOT EXISTS views (row INTEGER PRIMARY KEY, position REAL, contrast BLOB);
 CREATE INDEX IF NOT EXISTS by_stamp ON keyframes (stamp);
+CREATE INDEX IF NOT EXISTS by_place ON keyframes (place);
 CREATE TABLE IF NOT EXISTS findings (row INTEGER PRIMARY KEY, findings TEXT);
 CREATE TABLE IF NOT EXISTS spots (row INTEGER PRIMARY KEY, origin INTEGER, pose BLOB);
 CREATE TABLE IF NOT EXISTS passed_frames (stamp INTEGER, row INTEGER, PRIMARY KEY (stamp, row)) WITHOUT ROWID;
 """
+
+
+_LARGE_TABLES = "images", "patches"
+
+
+class Entry(NamedTuple):
+    row: int
+    ref: KeyframeRef
+    place: int
+    digest: str
 
 
 class Spot(NamedTuple):
@@ -37,23 +50,53 @@ class Spot(NamedTuple):
 
 
 class KeyframeStore:
-    def __init__(self, map_path: str = "", describer: str = "none") -> None:
+    def __init__(self, map_path: str = "", describer: str | None = "none", read_only: bool = False) -> None:
+        """With None for `describer`, any will do. What is added to a read-only map lasts only until close()."""
         file = Path(map_path, "keyframes.sqlite") if map_path else None
+        if file and (read_only or describer is None) and not file.is_file():
+            raise AuditError(f"there is no map in {map_path}: it has no {file.name}")
+        made_with = {"format version": "2"} | ({} if describer is None else {"describer": describer})
         older = {"format version": "1", "describer": "none"}  # that format described nothing for another recognizer
-        self._db = open_database(file, _SCHEMA, {"format version": "2", "describer": describer}, older)
-        self._count = self._db.execute("SELECT count(*) FROM keyframes").fetchone()[0]
+        self._db = open_database(file, _SCHEMA, made_with, older, read_only, _LARGE_TABLES)
+        self.made_with, self.closures = self._db.found_with, ClosureTable(self._db)
+        self.next_row = self._db.execute("SELECT coalesce(max(row) + 1, 0) FROM keyframes").fetchone()[0]
 
     def __len__(self) -> int:
-        return self._count
+        return self._db.execute("SELECT count(*) FROM keyframes").fetchone()[0]
 
     def close(self) -> None:
         self._db.close()
+
+    def remove(self, rows: Iterable[int], forgotten_runs: Iterable[str] = ()) -> None:
+        """All or nothing. The other rows keep their numbers. `forgotten_runs` lose their closures too."""
+        listed = json.dumps(list(rows))
+        with self._db:
+            for table in ("keyframes", "views", "findings", "spots", "passed_frames", *_LARGE_TABLES):
+                self._db.execute(f"DELETE FROM {table} WHERE row IN (SELECT value FROM json_each(?))", (listed,))
+            self.closures.forget(forgotten_runs)
+
+    def compact(self) -> None:
+        self._db.execute("VACUUM")
+
+    def entries(self) -> list[Entry]:
+        found = self._db.execute("SELECT row, run, id, stamp, place, digest FROM keyframes ORDER BY row")
+        return [Entry(row, KeyframeRef(run, id, stamp), place, digest) for row, run, id, stamp, place, digest in found]
+
+    def existing(self, rows: Iterable[int]) -> list[int]:
+        """In the order given."""
+        query = "SELECT row FROM json_each(?) JOIN keyframes ON row = value ORDER BY key"
+        return [row for (row,) in self._db.execute(query, (json.dumps(list(rows)),))]
+
+    def visits(self, row: int) -> int:
+        """How many keyframes show its place."""
+        query = "SELECT count(*) FROM keyframes WHERE place = (SELECT place FROM keyframes WHERE row = ?)"
+        return self._db.execute(query, (row,)).fetchone()[0]
 
     def add(
         self, keyframe: Keyframe, features: Features | None = None, view: "View | None" = None, place: int | None = None
     ) -> int:
         """`place` is the row at which this place was first seen, if that is an earlier one."""
-        row, ref = self._count, keyframe.ref
+        row, ref = self.next_row, keyframe.ref
         geometry = {
             "camera": keyframe.camera and dataclasses.astuple(keyframe.camera)[:5],  # the rest is for stereo matching
             "base_T_camera": None if keyframe.base_T_camera is None else keyframe.base_T_camera.tolist(),
@@ -75,13 +118,13 @@ class KeyframeStore:
             )
             if features is not None and view is not None:
                 self._put_view(row, features, view)
-        self._count += 1
+        self.next_row += 1
         return row
 
     def pass_frame(self, stamp: int) -> None:
         """Note only the stamp of a frame that showed what the latest keyframe does."""
         with self._db:
-            self._db.execute("REPLACE INTO passed_frames VALUES (?, ?)", (stamp, self._count - 1))
+            self._db.execute("REPLACE INTO passed_frames VALUES (?, ?)", (stamp, self.next_row - 1))
 
     def put_findings(self, row: int, findings: Findings) -> None:
         lists = [np.asarray(part).tolist() for part in findings._replace(ignored=np.packbits(findings.ignored))]
@@ -94,7 +137,10 @@ class KeyframeStore:
             return None
         bits, position, rows, odds, lengths = json.loads(found[0])
         ignored = np.unpackbits(np.array(bits, np.uint8)).astype(bool)
-        return Findings(ignored, position, np.array(rows, int), np.array(odds), np.array(lengths, int))
+        kept = np.isin(rows, self.existing(rows))
+        return Findings(
+            ignored, position, np.array(rows, int)[kept], np.array(odds)[kept], np.array(lengths, int)[kept]
+        )
 
     def put_spot(self, row: int, spot: Spot) -> None:
         with self._db:
@@ -106,10 +152,11 @@ class KeyframeStore:
         found = self._one("origin, pose", "spots", row)
         return None if found is None else Spot(found[0], np.frombuffer(found[1], "<f8").reshape(4, 4))
 
-    def rows_to_upgrade(self, with_patches: bool) -> range:
+    def rows_to_upgrade(self, with_patches: bool) -> list[int]:
         """Those that are still as format 1 left them: with no view, and perhaps with no descriptor."""
         done = "views" if with_patches else "keyframes WHERE descriptor IS NOT NULL"
-        return range(self._db.execute(f"SELECT coalesce(max(row) + 1, 0) FROM {done}").fetchone()[0], self._count)
+        query = f"SELECT row FROM keyframes WHERE row > (SELECT coalesce(max(row), -1) FROM {done}) ORDER BY row"
+        return [row for (row,) in self._db.execute(query)]
 
     def upgrade(self, row: int, features: Features, view: "View") -> None:
         with self._db:
@@ -138,7 +185,7 @@ class KeyframeStore:
         return KeyframeRef(*self._one("run, id, stamp", "keyframes", row))
 
     def latest(self) -> KeyframeRef | None:
-        return self.ref(self._count - 1) if self._count else None
+        return self.ref(self.next_row - 1) if self.next_row else None
 
     def digest(self, row: int) -> str:
         return self._one("digest", "keyframes", row)[0]
@@ -162,17 +209,17 @@ class KeyframeStore:
     def descriptor(self, row: int) -> np.ndarray:
         return np.frombuffer(self._one("descriptor", "keyframes", row)[0], "<f2")
 
-    def descriptors(self) -> Iterator[np.ndarray]:
-        """All of them in row order, a block at a time."""
-        return self._blocks("SELECT descriptor FROM keyframes ORDER BY row")
+    def descriptors(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """All of them with their rows, a block at a time."""
+        return self._blocks("SELECT descriptor, row FROM keyframes ORDER BY row")
 
-    def contrasts(self) -> Iterator[np.ndarray]:
-        return self._blocks("SELECT contrast FROM views ORDER BY row")
+    def contrasts(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return self._blocks("SELECT contrast, row FROM views ORDER BY row")
 
-    def _blocks(self, query: str) -> Iterator[np.ndarray]:
+    def _blocks(self, query: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         cursor = self._db.execute(query)
         while block := cursor.fetchmany(4096):
-            yield np.stack([np.frombuffer(blob, "<f2") for (blob,) in block])
+            yield np.stack([np.frombuffer(blob, "<f2") for blob, _ in block]), np.array([row for _, row in block])
 
     def has(self, keyframe: Keyframe) -> bool:
         query = "SELECT 1 FROM keyframes WHERE stamp = ? AND digest = ?"
@@ -189,4 +236,6 @@ class KeyframeStore:
         return found and found[0]
 
     def _one(self, columns: str, table: str, row: int) -> tuple:
-        return self._db.execute(f"SELECT {columns} FROM {table} WHERE row = ?", (int(row),)).fetchone()
+        found = self._db.execute(f"SELECT {columns} FROM {table} WHERE row = ?", (int(row),)).fetchone()
+        is_in_place = found is None and self._db.is_copy and table in _LARGE_TABLES
+        return self._one(columns, f"stored.{table}", row) if is_in_place else found

@@ -47,7 +47,7 @@ class Surveyor:
 
     def follow(self, query: Query) -> Query:
         """The keyframe that is about to be stored, with the spot at which the last one puts it."""
-        row, latest = len(self._store), self._store.latest()
+        row, latest = self._store.next_row, self._store.latest()
         last = self._store.spot(row - 1) if latest and latest.run == query.keyframe.ref.run else None
         if last and (step := self._register(query, self._store.keyframe(row - 1), row - 1)):
             return replace(query, spot=Spot(last.origin, last.pose @ step.cameras))

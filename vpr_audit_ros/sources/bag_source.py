@@ -3,25 +3,27 @@
 import contextlib
 import logging
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.launch_plan import camera_info_beside
+from vpr_audit_ros.errors import AuditError, ImageError
+from vpr_audit_ros.images import unpacked
 from vpr_audit_ros.poses import StaticFrames
 from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bags import Bag
 from vpr_audit_ros.sources.base import Inputs, Source
-from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_links, read_match, read_stamp
+from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_links, read_match, stamp_in
+from vpr_audit_ros.sources.image_stream import ImageStream, format_of, frame_id_of
 from vpr_audit_ros.sources.odometry_frames import OdometryFrames
 from vpr_audit_ros.sources.rig import Rig
+from vpr_audit_ros.topics import IMAGE_TYPES, camera_info_beside, with_each_transport, without_transport
 from vpr_audit_ros.types import Camera, Frame, Match, OdometrySample
 
 log = logging.getLogger(__name__)
 
 _TF_TYPE, _INFO_TYPE = "tf2_msgs/msg/TFMessage", "sensor_msgs/msg/CameraInfo"
-IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 MATCH_TYPE = "vpr_audit_ros/msg/Match"
 
 
@@ -30,10 +32,10 @@ def topics_of(bag: Bag, types: Collection[str]) -> list[str]:
 
 
 def find_topic(bag: Bag, name: str, types: Collection[str], what: str) -> str:
-    choices = topics_of(bag, types)
-    for topic in choices:
-        if topic.lstrip("/") == name.lstrip("/"):
-            return topic
+    choices = {topic.lstrip("/"): topic for topic in topics_of(bag, types)}
+    for topic in with_each_transport(name.lstrip("/")):
+        if topic in choices:
+            return choices[topic]
     raise AuditError(f"{bag.path} has no {what} on '{name}'. {_contents(bag)}")
 
 
@@ -76,7 +78,7 @@ def matches_in(bag: Bag, name: str = "") -> list[Match]:
 
 def stamp_of(message: Any, recorded: int) -> int:
     """Never zero, which the nodes would replace with their own clock's time."""
-    return read_stamp(message.header.stamp) or recorded or 1
+    return stamp_in(message) or recorded or 1
 
 
 def _contents(bag: Bag) -> str:
@@ -87,24 +89,25 @@ def _contents(bag: Bag) -> str:
 
 def _is_depth(bag: Bag, topic: str) -> bool:
     message = first_message(bag, topic)
-    kind = (message.format if hasattr(message, "format") else message.encoding).lower()
+    kind = format_of(message).lower()
+    with contextlib.suppress(ImageError):
+        kind = getattr(unpacked(read_image(message)), "encoding", kind).lower()
     return "depth" in kind or kind == "32fc1" or "depth" in topic.lower()
 
 
 def _choose_camera(bag: Bag, inputs: Inputs) -> str:
     if inputs.topic:
         return find_topic(bag, inputs.topic, IMAGE_TYPES, "images")
-    cameras = [topic for topic in topics_of(bag, IMAGE_TYPES) if not _is_depth(bag, topic)]
-    right = "/" + inputs.right_topic.lstrip("/")
-    cameras = [topic for topic in cameras if not topic.endswith("audit_image") and "/" + topic.lstrip("/") != right]
-    cameras = [topic for topic in cameras if topic.removesuffix("/compressed") not in set(cameras) - {topic}]
+    right = without_transport(inputs.right_topic).lstrip("/")
+    bases = {without_transport(topic) for topic in topics_of(bag, IMAGE_TYPES) if not _is_depth(bag, topic)}
+    cameras = sorted(base for base in bases if not base.endswith("audit_image") and base.lstrip("/") != right)
     if not cameras:
         raise AuditError(f"{bag.path} has no camera images. {_contents(bag)}")
     if len(cameras) > 1:
         raise AuditError(
             f"{bag.path} has several cameras; choose one with --topic (image_topic in launch): {', '.join(cameras)}"
         )
-    return cameras[0]
+    return find_topic(bag, cameras[0], IMAGE_TYPES, "images")
 
 
 class BagSource(Source):
@@ -123,7 +126,7 @@ class BagSource(Source):
         self._second_topic = second and find_topic(
             bag, second, IMAGE_TYPES, "right images" if self.is_stereo else "depth images"
         )
-        self._rig = None
+        self._rig, self._depth_scale = None, settings.depth_scale
         if self.has_depth or (self.odometry and inputs.camera_info_topic):
             self._rig = self._read_rig(inputs, settings)
         elif self.odometry:
@@ -138,21 +141,36 @@ class BagSource(Source):
         return {name: int(name) for name in self.names()}
 
     def frames(self) -> Iterator[tuple[str, Frame]]:
-        pairing, count = DepthPairing(self.has_depth, self.is_stereo), 0
-        for topic, time, message in self.bag.messages([self._topic, self._second_topic]):
-            count += topic == self._topic
-            if message is None:
-                if topic == self._topic:
-                    self.skip(str(time), "the message is damaged")
-                continue
-            stamp = stamp_of(message, time)
+        pairing = DepthPairing(self.has_depth, self.is_stereo)
+        for topic, frame in self._images():
             if topic == self._topic:
-                frame = Frame(stamp, read_image(message), message.header.frame_id)
-                pairing.add_frame(self._rig.calibrated(frame) if self._rig else frame)
+                pairing.add_frame(replace(frame, depth_scale=self._depth_scale))
             else:
-                pairing.add_depth(stamp, read_image(message))
-            yield from ((str(frame.stamp), frame) for frame in pairing.take())
-        yield from ((str(frame.stamp), frame) for frame in pairing.take(everything=True))
+                pairing.add_depth(frame.stamp, frame.image)
+            yield from map(self._named, pairing.take())
+        yield from map(self._named, pairing.take(everything=True))
+
+    def _named(self, frame: Frame) -> tuple[str, Frame]:
+        return str(frame.stamp), self._rig.calibrated(frame) if self._rig else frame
+
+    def _images(self) -> Iterator[tuple[str, Frame]]:
+        streams, count, given = {topic: ImageStream() for topic in (self._topic, self._second_topic)}, 0, 0
+        for topic, time, message in self.bag.messages(streams):
+            count += topic == self._topic
+            try:
+                if message is None:
+                    raise ImageError("the message is damaged")
+                frames = streams[topic].read(message, stamp_of(message, time))
+            except ImageError as error:
+                if topic == self._topic:
+                    self.skip(str(time), error)
+                continue
+            given += len(frames) if topic == self._topic else 0
+            yield from ((topic, frame) for frame in frames)
+        last = {topic: stream.finish() for topic, stream in streams.items()}
+        yield from ((topic, frame) for topic, frames in last.items() for frame in frames)
+        if not (given or last[self._topic]) and self.unusable < count:
+            raise AuditError(f"the video on {self._topic} in {self.path} has no key frame, so none can be decoded")
         if count < self.length:
             self.damage.append(f"{self._topic} declares {self.length} images, and {count} could be read")
             self.length = count
@@ -163,8 +181,8 @@ class BagSource(Source):
         if self.is_stereo:
             rig.right_camera = self._read_camera(inputs.right_camera_info_topic, self._second_topic)
         elif self.has_depth:
-            rig.depth_frame = first_message(self.bag, self._second_topic).header.frame_id
-        if flaw := rig.flaw(first_message(self.bag, self._topic).header.frame_id):
+            rig.depth_frame = frame_id_of(first_message(self.bag, self._second_topic))
+        if flaw := rig.flaw(frame_id_of(first_message(self.bag, self._topic))):
             raise AuditError(f"{self.bag.path} can give no poses: {flaw}")
         return rig
 

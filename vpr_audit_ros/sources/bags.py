@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import sys
 import tempfile
 import weakref
 from collections.abc import Collection, Iterator
@@ -18,15 +17,18 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.formats.zstd_transport import ZSTD_MAGIC, zstd
 from vpr_audit_ros.sources.first_format import DEFINITIONS
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
 _SUFFIXES = (".bag", ".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_OTHER_PACKAGES = {
+    "tf2_msgs/msg/TFMessage": "geometry_msgs/TransformStamped[] transforms",
+    "foxglove_msgs/msg/CompressedVideo": "time timestamp\nstring frame_id\nuint8[] data\nstring format",
+    "ffmpeg_image_transport_msgs/msg/FFMPEGPacket": (
+        "std_msgs/Header header\nint32 width\nint32 height\nstring encoding\nuint64 pts\nuint8 flags\n"
+        "bool is_bigendian\nuint8[] data"
+    ),
+}
 _Record = tuple[str, int, bytes]
 
 
@@ -39,10 +41,10 @@ def bag_files(path: Path) -> list[Path]:
 
 @cache
 def typestore(ros1: bool, first_format: bool = False) -> Any:
-    """Only standard types and ours are ever read, so a bag's own definitions, missing or unknown, do not matter."""
+    """Only types that we know are ever read, so a bag's own definitions, missing or unknown, do not matter."""
     store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
-    if "tf2_msgs/msg/TFMessage" not in store.types:
-        store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", "tf2_msgs/msg/TFMessage"))
+    for name in _OTHER_PACKAGES.keys() - store.types.keys():
+        store.register(get_types_from_msg(_OTHER_PACKAGES[name], name))
     if not ros1:
         package = Path(__file__).parents[1]
         for file in [*package.parent.glob("msg/*.msg"), *package.glob("definitions/*.msg")]:  # a checkout, or installed
@@ -83,7 +85,7 @@ class Bag:
                 if topic in topics:
                     try:
                         message = deserialize(
-                            zstd.decompress(data) if data[:4] == _ZSTD_MAGIC else data, self.types[topic]
+                            zstd.decompress(data) if data[:4] == ZSTD_MAGIC else data, self.types[topic]
                         )
                     except Exception:
                         message = None

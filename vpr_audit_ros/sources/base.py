@@ -1,4 +1,4 @@
-"""A recording, whether a bag or a folder, as the frames and odometry that a robot would have seen."""
+"""A recording, whether a bag, a folder or a video, as the frames and odometry that a robot would have seen."""
 
 import logging
 import math
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from vpr_audit_ros.errors import AuditError, ImageError
+from vpr_audit_ros.timeline import without_strays
 from vpr_audit_ros.types import STAMP_ROUNDING, TIME_JUMP, Frame, Match, OdometrySample
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ class Source:
     """From depth images, or from a right camera."""
     is_stereo: bool = False
     damage: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     unusable: int = 0
     first_problem: str = ""
     has_clock: bool = False
@@ -51,7 +53,7 @@ class Source:
     """Another recognizer's, to be audited in place of our own."""
 
     def names(self) -> list[str]:
-        """What the results call each frame: a file's path, or a stamp."""
+        """What the results call each frame: a file's path, a stamp, or a video frame's number."""
         raise NotImplementedError
 
     def stamps_by_name(self) -> dict[str, int]:
@@ -71,12 +73,14 @@ class Source:
 
     def replay(self) -> Iterator[tuple[list[OdometrySample], str, Frame]]:
         """Each frame, after the odometry up to the first sample at or past its stamp."""
-        samples, sent, last_stamp = self.odometry, 0, None
+        samples, sent, last_stamp = list(without_strays(self.odometry, lambda sample: sample.stamp)), 0, None
 
         def runs_back(index: int) -> bool:
             return index > 0 and samples[index].stamp < samples[index - 1].stamp - TIME_JUMP
 
-        for name, frame in self.frames():
+        for name, frame in without_strays(
+            self.frames(), lambda named: named[1].stamp, lambda named: self.skip(named[0], "its stamp is out of order")
+        ):
             end = sent
             if last_stamp is not None and frame.stamp < last_stamp - TIME_JUMP:
                 end = next((index + 1 for index in range(sent, len(samples)) if runs_back(index)), sent)

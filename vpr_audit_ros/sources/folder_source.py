@@ -1,105 +1,103 @@
-"""An image folder as a recording."""
+"""A folder of images as a recording, whether plain or a known data set's."""
 
+import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from natsort import natsorted, ns
+import numpy as np
 
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.images import Picture, size_of
+from vpr_audit_ros.retrieval.depth_pairing import pairing_tolerance
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.sources.base import Inputs, Source
-from vpr_audit_ros.sources.calibration_files import read_cameras
+from vpr_audit_ros.sources.base import Inputs
+from vpr_audit_ros.sources.file_source import FileSource
+from vpr_audit_ros.sources.layouts import euroc, kitti, seven_scenes, tum_rgbd
+from vpr_audit_ros.sources.layouts.base import Layout, image_files
 from vpr_audit_ros.sources.mounting import given_mounting
-from vpr_audit_ros.sources.trajectory_files import read_trajectory
-from vpr_audit_ros.types import SECOND, Camera, Frame, OdometrySample
+from vpr_audit_ros.sources.stamps import clock_offset, nearest
+from vpr_audit_ros.types import Frame
 
-_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+log = logging.getLogger(__name__)
 
-
-def image_files(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        raise AuditError(f"{folder} is not a folder")
-    files = [file for file in folder.iterdir() if file.suffix.lower() in _SUFFIXES and not file.name.startswith(".")]
-    if not files:
-        inside = ", ".join(sorted(child.name for child in folder.iterdir() if child.is_dir())[:10])
-        raise AuditError(f"{folder} holds no images and is no bag" + (f"; its folders are {inside}" if inside else ""))
-    return natsorted(files, key=lambda file: file.name, alg=ns.IGNORECASE)
+_LAYOUTS = tum_rgbd, euroc, kitti, seven_scenes
 
 
-class FolderSource(Source):
-    """Frames come at the frame rate, or at the stamps of the odometry file, which has a line for each."""
-
+class FolderSource(FileSource):
     def __init__(self, folder: Path, inputs: Inputs, settings: Settings) -> None:
-        if inputs.topic or inputs.depth_topic or inputs.right_topic or inputs.odom_topic or settings.odom_frame:
-            raise AuditError(
-                f"{folder} is an image folder, which has no topics; see --depth-dir, --right-dir and --odometry"
-            )
-        self.files = image_files(folder)
-        super().__init__(folder, len(self.files), has_depth=bool(inputs.depth_dir or inputs.right_dir))
-        self.is_stereo, self._mounting = bool(inputs.right_dir), given_mounting(settings)
-        rate = _read_frame_rate(inputs.frame_rate or "1")
-        self.stamps = [round((index + 1) * SECOND / rate) for index in range(self.length)]
-        if inputs.odometry:
-            stamps, poses = read_trajectory(Path(inputs.odometry))
-            self._require_one_each(len(poses), f"poses in {inputs.odometry}")
-            if stamps and inputs.frame_rate:
-                raise AuditError(f"{inputs.odometry} has stamps of its own, so leave the frame rate out")
-            self.has_clock = bool(stamps)
-            # Never zero, which the nodes would replace with their own clock's time.
-            self.stamps = [stamp or 1 for stamp in stamps or self.stamps]
-            self.odometry = [OdometrySample(stamp, pose) for stamp, pose in zip(self.stamps, poses, strict=True)]
-        self._seconds: list[Path] = []
-        """Depth images, or right ones."""
-        self._camera: Camera | None = None
-        self._right_camera: Camera | None = None
+        self.layout = layout = next(filter(None, (each.find(folder) for each in _LAYOUTS)), None)
+        files, stamps = [file for _, file in layout.images] if layout else image_files(folder), []
+        self._seconds: dict[Path, Path] = {}
+        """Each image's depth image, or its right one."""
+        is_stereo, unpaired = bool(inputs.right_dir), 0
+        calibration = Path(inputs.intrinsics) if inputs.intrinsics else layout and layout.calibration
         if second := inputs.depth_dir or inputs.right_dir:
-            self._seconds = image_files(Path(second))
-            self._require_one_each(len(self._seconds), f"{'right' if self.is_stereo else 'depth'} images in {second}")
-            if not inputs.intrinsics:
-                raise AuditError("--depth-dir and --right-dir need --intrinsics: the 3x3 camera matrix, or a calib.txt")
-        if inputs.intrinsics:
-            try:
-                size = size_of(Picture.read(self.files[0]))
-            except ImageError as error:
-                raise AuditError(f"{self.files[0]}: {error}") from None
-            self._camera, self._right_camera = read_cameras(Path(inputs.intrinsics), size, folder.name, self.is_stereo)
+            self._seconds = _one_each(files, Path(second).expanduser(), "right" if is_stereo else "depth")
+            if not calibration:
+                raise AuditError("--depth-dir and --right-dir need --intrinsics: the cameras' calibration file")
+        elif layout and calibration and (settings.use_depth or "use_depth" not in settings.model_fields_set):
+            is_stereo, self._seconds = bool(layout.rights), _join_by_stamp(layout)
+        if layout:
+            kept = [(stamp, file) for stamp, file in layout.images if file in self._seconds or not self._seconds]
+            files, stamps, unpaired = [file for _, file in kept], [stamp for stamp, _ in kept], len(files) - len(kept)
+        super().__init__(folder, list(map(str, files)), stamps, inputs, settings)
+        self.has_depth, self.is_stereo, self._mounting = bool(self._seconds), is_stereo, given_mounting(settings)
+        if layout:
+            log.info("reading %s as %s", folder, layout.name)
+            self._depth_scale = self._depth_scale or layout.depth_scale
+        if unpaired:
+            self.notes.append(f"{unpaired} images are left out, as no depth image or right image has their stamp.")
+        if calibration:
+            self._calibrate(calibration, _size_of_first(files), layout.camera_name if layout else folder.name)
 
-    def names(self) -> list[str]:
-        return list(map(str, self.files))
-
-    def stamps_by_name(self) -> dict[str, int]:
-        return dict(zip(self.names(), self.stamps, strict=True))
+    def true_poses(self) -> dict[str, np.ndarray]:
+        """Of the robot's base, if they come with the data set."""
+        cameras = self.layout.true_poses() if self.layout else {}
+        return {name: pose @ np.linalg.inv(self._mounting) for name, pose in cameras.items()}
 
     def frames(self) -> Iterator[tuple[str, Frame]]:
-        for index, file in enumerate(self.files):
+        for name, stamp in self.stamps_by_name().items():
             try:
-                second = Picture.read(self._seconds[index]) if self._seconds else None
-                depth, right = (None, second) if self.is_stereo else (second, None)
-                frame = Frame(
-                    self.stamps[index],
-                    Picture.read(file),
-                    "camera",
-                    depth,
-                    self._camera,
-                    self._mounting,
-                    right,
-                    self._right_camera,
-                )
+                frame = Frame(stamp, Picture.read(Path(name)))
+                second = Picture.read(self._seconds[Path(name)]) if self._seconds else None
             except ImageError as error:
-                self.skip(str(file), error)
+                self.skip(name, error)
             else:
-                yield str(file), frame
+                yield (
+                    name,
+                    self._completed(replace(frame, right=second) if self.is_stereo else replace(frame, depth=second)),
+                )
 
-    def _require_one_each(self, count: int, what: str) -> None:
-        if count != self.length:
-            raise AuditError(f"there are {count} {what} and {self.length} images in {self.path}; each image needs one")
+
+def _one_each(files: list[Path], folder: Path, kind: str) -> dict[Path, Path]:
+    if len(seconds := image_files(folder)) != len(files):
+        raise AuditError(
+            f"there are {len(seconds)} {kind} images in {folder} and {len(files)} images in {files[0].parent}; "
+            "each image needs one. For a data set, name its own folder"
+        )
+    return dict(zip(files, seconds, strict=True))
 
 
-def _read_frame_rate(text: str) -> float:
-    try:
-        if 0.001 <= float(text) <= 1000:
-            return float(text)
-    except ValueError:
-        pass
-    raise AuditError(f"the frame rate is '{text}', and must be a number of frames a second from 0.001 to 1000")
+def _join_by_stamp(layout: Layout) -> dict[Path, Path]:
+    seconds, tolerance = dict(layout.rights or layout.depths), pairing_tolerance(bool(layout.rights))
+    times = sorted(seconds)
+    found = ((file, nearest(times, stamp, tolerance)) for stamp, file in layout.images)
+    joined = {file: seconds[time] for file, time in found if time is not None}
+    if seconds and not joined:
+        offset = clock_offset([stamp for stamp, _ in layout.images], times)
+        raise AuditError(
+            f"no {'right' if layout.rights else 'depth'} image is stamped within {tolerance / 1e6:g} ms of an image"
+            + (f"; they are {offset}" if offset else "")
+        )
+    return joined
+
+
+def _size_of_first(files: list[Path]) -> tuple[int, int]:
+    problem = ""
+    for file in files:
+        try:
+            return size_of(Picture.read(file))
+        except ImageError as error:
+            problem = problem or f"{file}: {error}"
+    raise AuditError(f"no image can be used. {problem}")

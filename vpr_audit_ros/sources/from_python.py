@@ -11,7 +11,7 @@ from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.geometry.cameras import camera_of_projection, flaw_of_camera
 from vpr_audit_ros.geometry.stereo import flaw_of_rig
 from vpr_audit_ros.images import Picture, RawImage
-from vpr_audit_ros.poses import pose_from_numbers
+from vpr_audit_ros.poses import is_rigid, pose_from_numbers
 from vpr_audit_ros.types import Camera, RelativePose
 
 ImageLike = np.ndarray | Image.Image | str | os.PathLike | bytes
@@ -27,7 +27,7 @@ def as_image(image: ImageLike) -> RawImage | Picture:
         raise ImageError(
             f"an image must be a path, or a uint8 or uint16 array of height x width x RGB; this is {_describe(pixels)}"
         )
-    return _raw(f"{_COLOURS[channels]}{8 * pixels.itemsize}", pixels)
+    return RawImage.of(f"{_COLOURS[channels]}{8 * pixels.itemsize}", pixels)
 
 
 def as_depth(depth: ImageLike) -> RawImage | Picture:
@@ -38,7 +38,7 @@ def as_depth(depth: ImageLike) -> RawImage | Picture:
         raise ImageError(
             f"depth must be height x width, in float metres or uint16 millimetres; this is {_describe(values)}"
         )
-    return _raw("32FC1", values.astype("f4")) if values.dtype.kind == "f" else _raw("16UC1", values)
+    return RawImage.of("32FC1", values.astype("f4")) if values.dtype.kind == "f" else RawImage.of("16UC1", values)
 
 
 def as_camera(camera: Camera | Any, size: tuple[int, int]) -> Camera:
@@ -79,11 +79,8 @@ def as_pose(pose: Any) -> np.ndarray:
     values = np.array(pose, float)
     if values.shape == (7,):
         return pose_from_numbers(values)
-    if values.shape == (4, 4):
-        rotation = values[:3, :3]
-        rigid = np.allclose(rotation @ rotation.T, np.eye(3), atol=1e-3) and np.allclose(values[3], [0, 0, 0, 1])
-        if not np.isfinite(values).all() or (rigid and np.linalg.det(rotation) > 0):
-            return values
+    if values.shape == (4, 4) and (not np.isfinite(values).all() or is_rigid(values)):
+        return values
     raise AuditError("a pose must be a rigid 4x4 matrix whose last row is 0 0 0 1, or x y z qx qy qz qw")
 
 
@@ -109,11 +106,6 @@ def _as_picture(image: ImageLike) -> Picture | None:
     if isinstance(image, str | os.PathLike):
         return Picture.read(Path(image).expanduser())
     return Picture(image) if isinstance(image, bytes) else None
-
-
-def _raw(encoding: str, pixels: np.ndarray) -> RawImage:
-    data = pixels.astype(pixels.dtype.newbyteorder("<"), copy=False).tobytes()
-    return RawImage(encoding, pixels.shape[1], len(pixels), len(data) // max(len(pixels), 1), data)
 
 
 def _describe(array: np.ndarray) -> str:

@@ -27,11 +27,16 @@ def read_stamp(time: Any) -> int:
     return int(time.sec) * SECOND + int(time.nanosec)
 
 
+def stamp_in(message: Any) -> int:
+    """A CompressedVideo has no header."""
+    return read_stamp(message.header.stamp if hasattr(message, "header") else message.timestamp)
+
+
 def read_image(message: Any) -> RawImage | Picture:
-    """From an Image or a CompressedImage."""
+    """From any message that holds a whole image."""
     data = bytes(message.data)
-    if hasattr(message, "format"):
-        return Picture(data, message.format)
+    if not hasattr(message, "step"):
+        return Picture(data, getattr(message, "format", ""))
     return RawImage(message.encoding, message.width, message.height, message.step, data, bool(message.is_bigendian))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.geometry.cameras import as_seen, flaw_of_camera
 from vpr_audit_ros.geometry.stereo import flaw_of_rig
-from vpr_audit_ros.poses import StaticFrames
+from vpr_audit_ros.poses import StaticFrames, distance_of
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.mounting import find_mounting, given_mounting
 from vpr_audit_ros.types import Camera, Frame
@@ -62,7 +62,7 @@ class Rig:
 
     def _flaw_of_depth(self, frame_id: str) -> str:
         offset = self.tree.lookup(frame_id, self.depth_frame)
-        if self._settings.camera_mounting or offset is None or np.linalg.norm(offset[:3, 3]) < 0.005:
+        if self._settings.camera_mounting or offset is None or distance_of(offset) < 0.005:
             return ""
         return (
             f"the depth is not aligned with the image: it is in '{self.depth_frame}', and the image in '{frame_id}'; "

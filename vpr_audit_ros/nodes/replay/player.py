@@ -16,8 +16,9 @@ from sensor_msgs.msg import CameraInfo
 from std_srvs.srv import Trigger
 
 from vpr_audit_ros import msg
-from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.gate.gate import GRACE
+from vpr_audit_ros.images import Picture, RawImage, decode_depth, encode_depth
 from vpr_audit_ros.nodes import to_ros
 from vpr_audit_ros.nodes.base import AuditNode
 from vpr_audit_ros.nodes.qos import EVENTS, LATCHED, RELIABLE
@@ -29,6 +30,16 @@ from vpr_audit_ros.types import SECOND, TIME_JUMP, Frame, GateState, Match, Odom
 _FRAME_PATIENCE = 120.0
 _ODOMETRY_BURST = 200
 _ALL_THREE = ("retrieval", "auditor", "gate")
+
+
+def _depth_of(frame: Frame) -> RawImage | Picture | None:
+    """In the units that the nodes assume, as a message cannot state others."""
+    if frame.depth is None or not frame.depth_scale:
+        return frame.depth
+    try:
+        return encode_depth(decode_depth(frame.depth, frame.depth_scale))
+    except ImageError:
+        return Picture(b"")  # retrieval reports the frame as unusable
 
 
 class Player:
@@ -163,7 +174,7 @@ class Player:
             kinds["matches"] = msg.Match
         if self._source.has_depth:
             second = next(
-                (each.depth or each.right for _, each in self._source.frames() if each.depth or each.right), None
+                (_depth_of(each) or each.right for _, each in self._source.frames() if each.depth or each.right), None
             )
             if second is None:
                 raise AuditError("no depth image or right image has a stamp near an image's")
@@ -204,7 +215,7 @@ class Player:
         for topic, camera in (("camera_info", frame.camera), ("right_camera_info", frame.right_camera)):
             if camera and topic in self._publishers:
                 self._publishers[topic].publish(to_ros.camera_message(camera, head))
-        for topic, image in (("depth", frame.depth), ("right", frame.right), ("image", frame.image)):
+        for topic, image in (("depth", _depth_of(frame)), ("right", frame.right), ("image", frame.image)):
             if image:
                 self._publishers[topic].publish(to_ros.image_message(image, head))
 

@@ -16,7 +16,9 @@ class PlayerNode(AuditNode):
     def __init__(self) -> None:
         super().__init__("player", ("bag", "backend", "real_time", "matches", "image_topic", *_INPUTS))
         inputs = Inputs(self.own["image_topic"], **{name: self.own[name] for name in _INPUTS})
-        self._source = open_source(Path(self.own["bag"]).expanduser(), inputs, self.settings)
+        # The other nodes were set up before the recording was seen, so a data set's depth cannot turn itself on.
+        settings = self.settings.changed(use_depth=self.settings.use_depth)
+        self._source = open_source(Path(self.own["bag"]).expanduser(), inputs, settings)
         if self.own["matches"]:
             load_matches(self._source, self.own["matches"], self.settings)
         self._player = Player(self, self._source, pause=lambda seconds: time.sleep(min(seconds, 0.005)))

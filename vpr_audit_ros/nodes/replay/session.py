@@ -97,7 +97,7 @@ def play_recording(recording: Recording, settings: Settings, show_verdicts: bool
     parameters: dict[str, Any] = settings.model_dump(exclude_defaults=True)
     run_log = RunLog(settings, str(source.path), source.length)
     run_log.judge, run_log.real_time = judge_name(settings), real_time
-    run_log.frames_at = recording.frames
+    run_log.frames_at, run_log.earlier = recording.frames, recording.earlier
     isolate_ros()
     with NodeProcesses(parameters) as processes:
         log.info("starting the nodes, with the judge %s", run_log.judge)

@@ -1,0 +1,1 @@
+"""The forms in which cameras and image_transport send pixels."""

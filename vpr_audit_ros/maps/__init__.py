@@ -1,0 +1,1 @@
+"""Looking into a stored map, and thinning it."""

@@ -1,0 +1,1 @@
+"""Folders of images: plain ones, and public data sets as they are downloaded."""

@@ -1,0 +1,47 @@
+"""7-Scenes (Shotton et al., 2013): a scene's folder or one seq-NN in it, with three files a frame."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.files import read_text
+from vpr_audit_ros.poses import is_rigid
+from vpr_audit_ros.sources.layouts.base import Layout, Stamped, kinect
+from vpr_audit_ros.sources.tables import read_numbers
+from vpr_audit_ros.types import SECOND
+
+_RATE, _PAUSE = 30, 60 * SECOND
+"""The files have no stamps. A scene's sequences share one world, and are played one after another."""
+_COLOUR = re.compile(r"frame-(\d+)\.color\.(png|jpg)")
+
+
+def find(folder: Path) -> Layout | None:
+    images: Stamped = []
+    for sequence in (folder, *sorted(folder.glob("seq-*"))):
+        start = images[-1][0] + _PAUSE if images else 0
+        named = ((_COLOUR.fullmatch(file.name), file) for file in sequence.glob("frame-*.color.*"))
+        images += sorted((start + int(name[1]) * SECOND // _RATE, file) for name, file in named if name)
+    if not images:
+        return None
+    layout = Layout("7-Scenes", images, kinect(585, 585, 320, 240))
+    layout.depths = [(stamp, depth) for stamp, file in images if (depth := _beside(file, "depth.png"))]
+    layout.true_poses = lambda: {
+        str(file): pose for _, file in images if (pose := _read_pose(_beside(file, "pose.txt"))) is not None
+    }
+    return layout
+
+
+def _beside(image: Path, ending: str) -> Path | None:
+    file = image.with_name(f"{image.name.partition('.')[0]}.{ending}")
+    return file if file.is_file() else None
+
+
+def _read_pose(path: Path | None) -> np.ndarray | None:
+    if path is None or re.search("inf|nan", read_text(path), re.IGNORECASE):  # tracking was lost
+        return None
+    pose = np.array(read_numbers(path))
+    if pose.shape != (4, 4) or not is_rigid(pose, 0.02):
+        raise AuditError(f"{path} does not hold a rigid 4x4 pose")
+    return pose
