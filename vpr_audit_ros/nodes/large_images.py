@@ -4,7 +4,6 @@ Fast DDS sends them through 512 kB of the publisher's shared memory, where an im
 subscriber cannot enlarge that, but it can ask for UDP, if the kernel allows a socket that holds a whole image.
 """
 
-import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -19,13 +18,17 @@ _USERS_OWN = (*_PROFILE_VARIABLES, "FASTDDS_BUILTIN_TRANSPORTS")
 _LEAST_SOCKET = 2**21
 
 
+def sockets_are_large() -> bool:
+    limit = Path("/proc/sys/net/core/rmem_max")
+    return limit.exists() and int(limit.read_text()) >= _LEAST_SOCKET
+
+
 def prefer_udp() -> None:
     """Call before rclpy starts. A user's own DDS configuration is left alone."""
-    if any(map(os.environ.get, _USERS_OWN)) or Path("DEFAULT_FASTRTPS_PROFILES.xml").exists():
-        return
-    with contextlib.suppress(OSError):
-        if int(Path("/proc/sys/net/core/rmem_max").read_text()) >= _LEAST_SOCKET:
-            os.environ.update(dict.fromkeys(_PROFILE_VARIABLES, str(Path(__file__).with_suffix(".xml"))))
+    is_configured = any(map(os.environ.get, _USERS_OWN)) or Path("DEFAULT_FASTRTPS_PROFILES.xml").exists()
+    is_confined = os.environ.get("ROS_LOCALHOST_ONLY") == "1"  # that binds ROS's own transport, and would not bind ours
+    if sockets_are_large() and not (is_configured or is_confined):
+        os.environ.update(dict.fromkeys(_PROFILE_VARIABLES, str(Path(__file__).with_suffix(".xml"))))
 
 
 def count_losses(on_loss: Callable[[int], None]) -> Any:

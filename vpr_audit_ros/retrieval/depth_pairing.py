@@ -44,9 +44,10 @@ class DepthPairing:
         if not self._wanted or len(self._frames) >= _BACKLOG:
             return False
         stamp, heard = self._frames[0].stamp, [stamp for stamp, _ in self._depths][-2:]
-        if heard and len(self._frames) > 1 and self._frames[1].stamp <= heard[-1] < stamp - TIME_JUMP:
-            return False  # the next frame runs back, and the depth has gone with it
+        newest = self._frames[-1].stamp
+        if heard and newest < stamp - TIME_JUMP and self._frames[1].stamp <= heard[-1] <= newest + TIME_JUMP:
+            return False  # the later frames run back, and the depth has gone with them
         if not heard or heard[-1] < stamp:
             return True
         # One from far ahead may be a stray, or from before the clock jumped.
-        return heard[-1] > self._frames[-1].stamp + TIME_JUMP and (len(self._frames) == 1 or heard[0] < stamp)
+        return heard[-1] > newest + TIME_JUMP and (len(self._frames) == 1 or heard[0] < stamp)

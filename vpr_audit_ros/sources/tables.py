@@ -14,6 +14,7 @@ from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.files import read_text
 
 _END = "#end"
+"""A last line of our own. A quote that is never closed swallows it."""
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 Rows = list[tuple[int, list[str]]]
 """Line numbers and cells."""
@@ -65,6 +66,8 @@ def _read_rows(path: Path, lines: io.StringIO, delimiter: str, header_line: int,
             cells = [cell.strip() for cell in row]
             if cells == [_END]:
                 return rows
+            if cells and cells[-1].endswith(f"\n{_END}"):
+                break
             if any(cells) and not cells[0].startswith("#"):
                 if any(cells[width:]):  # a decimal comma shifts the cells after it
                     raise AuditError(f"{path}, line {line}: {len(cells)} cells, where the header has {width}")
