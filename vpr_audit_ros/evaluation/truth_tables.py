@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,7 +21,6 @@ _LABEL = (
     "label", "labels", "correct", "match", "is_match", "same", "is_same", "same_place", "is_same_place", "loop",
     "is_loop", "positive", "is_positive", "gt", "truth", "ground_truth",
 )  # fmt: skip
-_WORDS = dict.fromkeys(("1", "1.0", "true", "yes", "y"), True) | dict.fromkeys(("0", "0.0", "false", "no", "n"), False)
 _IMAGE = ("image", "file", "filename", "name", "stamp")
 _METRES = ("east", "utm_east", "utm_east_m", "easting", "x"), ("north", "utm_north", "utm_north_m", "northing", "y")
 _DEGREES = ("longitude", "lon", "long", "lng"), ("latitude", "lat")
@@ -50,10 +50,10 @@ def from_pairs(table: Table, queries: Sequence[str], references: Sequence[str]) 
     for line, (query_cell, reference_cell, label) in table.select([*_PAIR, _LABEL]):
         query, reference = query_finder.find(query_cell), reference_finder.find(reference_cell)
         if query and reference:
-            if table.has(_LABEL) and label.lower() not in _WORDS:
+            if table.has(_LABEL) and _meaning(label) is None:
                 raise AuditError(f"{table.path}, line {line}: the label '{label}' is none of 1, 0, true and false")
             matched += 1
-            pairs += [(query, reference)] if _WORDS.get(label.lower(), True) else []
+            pairs += [(query, reference)] if _meaning(label or "yes") else []
         elif reference_cell:  # a query with no reference is a place never revisited
             unmatched.append(f"line {line}, '{reference_cell if query else query_cell}'")
     _check_matched(table.path, matched, unmatched, queries[0])
@@ -64,12 +64,11 @@ def from_positions(table: Table, names: Sequence[str], tolerance: Tolerance) -> 
     path, in_metres = table.path, all(map(table.has, _METRES))
     columns = [_IMAGE, *(_METRES if in_metres else _DEGREES), _HEIGHT, _HEADING, *_QUATERNION]
     finder, unmatched, found, oriented = NameFinder(names, path), [], {}, True
-    for line, (cell, east, north, *others) in table.select(columns):
+    for line, (cell, east, north, up, *turn) in table.select(columns):
         if name := finder.find(cell):
-            found[name] = [
-                float(to_number(text, path, line)) for text in (east, north, *(each or "0" for each in others))
-            ]
-            oriented &= bool(others[1]) or any(found[name][4:])
+            texts = east, north, up if table.has(_HEIGHT) else "0", *(text or "0" for text in turn)
+            found[name] = [float(to_number(text, path, line)) for text in texts]
+            oriented &= bool(turn[0]) or any(found[name][4:])
         else:
             unmatched.append(f"line {line}, '{cell}'")
     _check_matched(path, len(found), unmatched, names[0])
@@ -95,10 +94,15 @@ def _from_degrees(degrees: np.ndarray, path: Path) -> np.ndarray:
     return local_frame(degrees)
 
 
+def _meaning(label: str) -> bool | None:
+    word = re.sub(r"(?<=^[01])(\.0*)?(e\+0+)?$", "", label.lower())
+    return True if word in ("1", "true", "yes", "y") else False if word in ("0", "false", "no", "n") else None
+
+
 def _refuse_unknown_labels(table: Table) -> None:
     """A row that says 'no' must never be read as a correct pair."""
     for place, name in enumerate([] if table.has(_LABEL) else table.header):
-        values = [_WORDS.get(cells[place].lower()) for _, cells in table.rows if cells[place]]
+        values = [_meaning(cells[place]) for _, cells in table.rows if cells[place]]
         if name not in ("query", "reference") and {True, False} >= set(values) >= {False} and len(values) > 1:
             raise AuditError(
                 f"the column '{name}' of {table.path} may say which pairs are correct. If it does, name it 'label'; "

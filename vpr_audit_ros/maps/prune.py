@@ -9,7 +9,7 @@ from vpr_audit_ros.database import is_writable
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.gate.odometry import OdometryLog
 from vpr_audit_ros.models.matching import match_patches
-from vpr_audit_ros.retrieval.repeats import NEARLY_IDENTICAL
+from vpr_audit_ros.retrieval.evidence import NEARLY_IDENTICAL
 from vpr_audit_ros.retrieval.retriever import Retriever
 from vpr_audit_ros.retrieval.store import Entry, KeyframeStore
 from vpr_audit_ros.settings import Settings

@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vpr_audit_ros.types import COLUMNS, ROWS
+from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS
 
+NEARLY_IDENTICAL = 0.5 * PATCHES
+"""Matched patches."""
+_OUTSHONE_SHARE, _OUTSHONE = 0.25, -3.0
 THING = 11, 9
 """Rows and columns of patches that one truck, person or poster may fill."""
 _THING_ALLOWANCE = 1.2
@@ -43,6 +46,12 @@ def stand_out(coherent: np.ndarray, weights: np.ndarray, rivals: np.ndarray) -> 
         lone_log_odds(coherent, weights),
         count >= 2,
     )
+
+
+def ceilings_beside_a_copy(counts: np.ndarray, eligible: np.ndarray) -> np.ndarray:
+    """Where the map holds nearly this very picture, the route cannot vouch for a reference that hardly matches."""
+    best = counts[eligible].max()
+    return np.where((best >= NEARLY_IDENTICAL) & (counts < _OUTSHONE_SHARE * best), _OUTSHONE, np.inf)
 
 
 def rarity(share_of_rivals: np.ndarray) -> np.ndarray:

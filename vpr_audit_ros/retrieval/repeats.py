@@ -7,24 +7,25 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from vpr_audit_ros.retrieval.evidence import NEARLY_IDENTICAL
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.retrieval.surveyor import SURE
 from vpr_audit_ros.stretches import Ends, are_neighbours
-from vpr_audit_ros.types import PATCHES, Candidate, Closure
+from vpr_audit_ros.types import PATCHES, Candidate, Closure, Evidence, KeyframeRef
 
-NEARLY_IDENTICAL = PATCHES // 2
-"""Matched patches. With fewer, the light or the viewpoint is another, and is worth keeping."""
-_MOST_VISITS = 3
+_SAME_VIEW, _MOST_VISITS = 0.4 * PATCHES, 6
 _LEAST_WAIT = 30
 """Keyframes. By then a live gate has had its say, so that live and offline runs agree."""
 _NEAR = 10
 """A slow judge closes only some keyframes of a stretch. So many keyframes away, a closure speaks for a sure one."""
+_SHORT_GAP = 4
+"""A doubtful keyframe needs a closure so near on each side. Its copies would only rival each other, lap after lap."""
 
 
 class _Waiting(NamedTuple):
     row: int
-    pairs: list[tuple[Ends, bool]]
-    """Those whose reference could stand in for it, and whether the evidence alone is sure of each."""
+    pairs: list[tuple[Ends, Evidence]]
+    """Those whose reference could stand in for it."""
 
 
 class Repeats:
@@ -35,9 +36,9 @@ class Repeats:
 
     def note(self, row: int, candidates: Sequence[Candidate]) -> None:
         pairs = [
-            ((each.query.ref, each.reference.ref), each.evidence.log_odds >= SURE)
+            ((each.query.ref, each.reference.ref), each.evidence)
             for each in candidates
-            if each.evidence and (each.evidence.coherent >= NEARLY_IDENTICAL or self._is_well_known(each))
+            if each.evidence and each.evidence.coherent >= self._least_matches(each.reference.ref, row)
         ]
         if pairs:
             self._waiting.append(_Waiting(row, pairs))
@@ -53,11 +54,22 @@ class Repeats:
             rows += [row] if any(self._is_closed(*pair) for pair in pairs) else []
         return rows
 
-    def _is_well_known(self, candidate: Candidate) -> bool:
-        reference = candidate.reference.ref
+    def _least_matches(self, reference: KeyframeRef, query_row: int) -> float:
+        """Another light or viewpoint is worth keeping, but less so the more keyframes a place has."""
         row = self._store.find_stamp(reference.stamp, 0, reference.run)
-        return row is not None and self._store.visits(row) > _MOST_VISITS  # the query is one of them
+        visits = 1 if row is None else self._store.visits(row, query_row)
+        return NEARLY_IDENTICAL if visits <= 1 else _SAME_VIEW if visits < _MOST_VISITS else 0
 
-    def _is_closed(self, ends: Ends, is_sure: bool) -> bool:
-        near = (other for other in self._closed if abs(other[0].id - ends[0].id) <= _NEAR)
-        return ends in self._closed or (is_sure and any(are_neighbours(ends, other) for other in near))
+    def _is_closed(self, ends: Ends, evidence: Evidence) -> bool:
+        query = ends[0]
+        near = {
+            other[0].id - query.id: other
+            for other in self._closed
+            if other[0].run == query.run and abs(other[0].id - query.id) <= _NEAR
+        }
+        if near.get(0) == ends or (
+            evidence.log_odds >= SURE and any(are_neighbours(ends, each) for each in near.values())
+        ):
+            return True
+        is_after_one = query.id < _SHORT_GAP or any(-_SHORT_GAP <= step <= 0 for step in near)
+        return evidence.coherent >= NEARLY_IDENTICAL and is_after_one and any(0 <= step <= _SHORT_GAP for step in near)

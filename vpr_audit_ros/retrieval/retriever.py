@@ -12,7 +12,7 @@ from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.images import pair_digest
 from vpr_audit_ros.models.matching import distinctness, match_patches
 from vpr_audit_ros.retrieval.describers import Describer
-from vpr_audit_ros.retrieval.evidence import Standing, stand_out
+from vpr_audit_ros.retrieval.evidence import Standing, ceilings_beside_a_copy, stand_out
 from vpr_audit_ros.retrieval.index import DescriptorIndex
 from vpr_audit_ros.retrieval.masks import read_mask
 from vpr_audit_ros.retrieval.proposed_pairs import route_log_odds
@@ -153,8 +153,12 @@ class Retriever:
             standing, counts, rivals = self._compare(query.image.digest, features.patches, shortlist, view.ignored)
         odds = self._route.update(shortlist.rows, shortlist.eligible, standing, view.progress)
         self._findings = Findings(view.ignored, view.position, shortlist.rows, odds, self._route.lengths)
+        # Where a lap's next keyframe was dropped as a repeat, the route goes on along the first visit.
+        self._route.carry_on_from(np.where(self.store.dead_ends(shortlist.rows), shortlist.places, shortlist.rows))
 
         ceilings = self._route.ceilings(standing)
+        if features.patches is not None:
+            ceilings = np.minimum(ceilings, ceilings_beside_a_copy(counts, shortlist.eligible))
         best = list(itertools.islice(shortlist.best_places(odds, ceilings), self._settings.max_candidates))
         if surveyed and (closest := self._surveyor.nearest(surveyed, shortlist)) is not None:
             best.append((closest, *shortlist.odds_of(closest, odds, ceilings)))

@@ -83,6 +83,10 @@ class Route:
         self._usual_surplus = 0.8 * self._usual_surplus + 0.2 * surplus if odds.max() > 1 else 0.0
         return odds
 
+    def carry_on_from(self, rows: np.ndarray) -> None:
+        """Move the odds of the last update's rows to these, which show the same places."""
+        self._rows = rows
+
     def ceilings(self, standing: Standing) -> np.ndarray:
         """The route alone makes a pair likely, but never sure: the robot may just have left it."""
         own = standing.deviations - self._caution.own_part

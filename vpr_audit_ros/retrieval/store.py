@@ -87,10 +87,18 @@ class KeyframeStore:
         query = "SELECT row FROM json_each(?) JOIN keyframes ON row = value ORDER BY key"
         return [row for (row,) in self._db.execute(query, (json.dumps(list(rows)),))]
 
-    def visits(self, row: int) -> int:
+    def visits(self, row: int, before: int) -> int:
         """How many keyframes show its place."""
-        query = "SELECT count(*) FROM keyframes WHERE place = (SELECT place FROM keyframes WHERE row = ?)"
-        return self._db.execute(query, (row,)).fetchone()[0]
+        query = "SELECT count(*) FROM keyframes WHERE place = (SELECT place FROM keyframes WHERE row = ?) AND row < ?"
+        return self._db.execute(query, (row, before)).fetchone()[0]
+
+    def dead_ends(self, rows: np.ndarray) -> np.ndarray:
+        """For each: whether the keyframe after it has been dropped."""
+        found = self._db.execute(
+            "SELECT row IS NULL AND value + 1 < ? FROM json_each(?) LEFT JOIN keyframes ON row = value + 1 ORDER BY key",
+            (self.next_row, json.dumps(rows.tolist())),
+        )
+        return np.array(found.fetchall(), bool).ravel()
 
     def add(
         self, keyframe: Keyframe, features: Features | None = None, view: "View | None" = None, place: int | None = None

@@ -15,7 +15,7 @@ from vpr_audit_ros.files import read_text
 
 _END = "#end"
 """A last line of our own. A quote that is never closed swallows it."""
-_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?([\d.,]*\d[\d.,]*(e[-+]?\d+)?|nan$|inf$)", re.IGNORECASE)
 Rows = list[tuple[int, list[str]]]
 """Line numbers and cells."""
 
@@ -99,6 +99,10 @@ def read_cells(path: Path) -> tuple[list[str], Rows]:
                 )
         elif not rows:
             above.append(line)
+    if rows and above:  # a first row with a bad cell must not pass for a title
+        last = re.split(r"[\s,;]+", above[-1].strip())
+        if above[-1].lstrip()[:1] != "#" and 2 * sum(bool(_NUMBER.match(cell)) for cell in last) >= len(rows[0][1]):
+            raise AuditError(f"{path}, line {len(above)}: this is neither a header nor a whole row")
     return above, rows
 
 
