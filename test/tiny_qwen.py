@@ -11,30 +11,47 @@ from vpr_audit_ros.audit.judges.base import Pair
 from vpr_audit_ros.audit.judges.prompt import ANSWER_START, REASONING_START
 from vpr_audit_ros.audit.judges.vlm.engine import PlainEngine
 from vpr_audit_ros.audit.judges.vlm.stand_in import stand_in_processor
+from vpr_audit_ros.images import encode_jpeg
 from vpr_audit_ros.settings import Settings
 
 PROMPT = "Answer is_same_place."
 REPLIES = {True: f' true{REASONING_START}both look alike"}}', False: f' false{REASONING_START}they plainly differ"}}'}
+SIZES = ((scenes.street, (112, 84)), (scenes.room, (56, 168)), (scenes.mountains, (196, 56)))
+MIXED = [
+    Pair(*images)
+    for images in itertools.product([encode_jpeg(np.asarray(draw().resize(size))) for draw, size in SIZES], repeat=2)
+]
 
 
-def shrunken_model(tokenizer, spread=0.02):
+def shrunken_model(tokenizer, spread=0.02, layers=2, blocks=2, full_blocks=(1,)):
     ids = tokenizer.convert_tokens_to_ids
     config = Qwen2_5_VLConfig(
         text_config={
-            "vocab_size": len(tokenizer), "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2,
+            "vocab_size": len(tokenizer), "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": layers,
             "num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": spread,
             "rope_parameters": {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]},
             "bos_token_id": None, "eos_token_id": ids("<|im_end|>"),
         },
         vision_config={
-            "depth": 2, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 64,
-            "fullatt_block_indexes": [1], "initializer_range": spread,
+            "depth": blocks, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 64,
+            "fullatt_block_indexes": list(full_blocks), "initializer_range": spread,
         },
         image_token_id=ids("<|image_pad|>"), video_token_id=ids("<|video_pad|>"),
         vision_start_token_id=ids("<|vision_start|>"), vision_end_token_id=ids("<|vision_end|>"),
     )  # fmt: skip
     torch.manual_seed(0)
     return Qwen2_5_VLForConditionalGeneration(config).eval()
+
+
+def as_deep_as_the_7b(tokenizer):
+    return shrunken_model(tokenizer, spread=0.1, layers=28, blocks=32, full_blocks=(7, 15, 23, 31))
+
+
+def largest_difference(parts, engine, pairs, batch):
+    """Between the engine's logits and the plain recipe's, for `parts`: a model, its processor and the instructions."""
+    found = [answer for start in range(0, len(pairs), batch) for answer in engine.answer(pairs[start : start + batch])]
+    expected = PlainEngine(*parts, Settings()).answer(pairs)
+    return float(torch.stack([a.logits - b.logits for a, b in zip(found, expected, strict=True)]).abs().max())
 
 
 def fit_and_save(folder):

@@ -1,32 +1,26 @@
-import dataclasses
 import itertools
 import json
 
-import cv2
 import pytest
 import torch
 from helpers import MOUNTAINS, ROOM, STREET, STREET_AGAIN, options, run
-from tiny_qwen import PROMPT, shrunken_model
+from tiny_qwen import MIXED, PROMPT, as_deep_as_the_7b, largest_difference, shrunken_model
 from transformers import AutoProcessor
 
 from vpr_audit_ros.audit.judges.base import Pair
 from vpr_audit_ros.audit.judges.prompt import load_instructions
 from vpr_audit_ros.audit.judges.registry import load_judge
+from vpr_audit_ros.audit.judges.vlm.bench import vga_images
+from vpr_audit_ros.audit.judges.vlm.counting import count_calls
 from vpr_audit_ros.audit.judges.vlm.engine import PlainEngine
 from vpr_audit_ros.audit.judges.vlm.judge import VlmJudge
 from vpr_audit_ros.audit.judges.vlm.loading import choose_precision
 from vpr_audit_ros.audit.judges.vlm.qwen_engine import QwenEngine
 from vpr_audit_ros.audit.judges.vlm.stand_in import stand_in_processor
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.images import decode, encode_jpeg
 from vpr_audit_ros.models.cpu_kernels import WideProducts
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Outcome
-
-SIZES = ((STREET, (112, 84)), (ROOM, (56, 168)), (MOUNTAINS, (196, 56)))
-MIXED = [
-    Pair(*images) for images in itertools.product([encode_jpeg(cv2.resize(decode(i), s)) for i, s in SIZES], repeat=2)
-]
 
 
 @pytest.fixture(scope="module")
@@ -41,12 +35,6 @@ def images(tmp_path):
     for name, picture in (("a.jpg", STREET), ("b.jpg", STREET_AGAIN)):
         (tmp_path / name).write_bytes(picture.data)
     return tmp_path / "a.jpg", tmp_path / "b.jpg"
-
-
-def largest_difference(parts, engine, pairs, batch):
-    found = [answer for start in range(0, len(pairs), batch) for answer in engine.answer(pairs[start : start + batch])]
-    expected = PlainEngine(*parts, Settings()).answer(pairs)
-    return max(float((a.logits - b.logits).abs().max()) for a, b in zip(found, expected, strict=True))
 
 
 def test_the_answer_depends_on_both_images(tiny_qwen):
@@ -69,9 +57,9 @@ def test_cached_and_batched_logits_equal_the_plain_ones(untrained, order, batch,
 @pytest.mark.parametrize("spoil", [lambda p: p + 1, lambda p: p[:, [0, 2, 1]], lambda p: p[:, :1].expand(-1, 3)])
 def test_that_comparison_fails_when_positions_are_wrong(untrained, spoil):
     class Misplaced(QwenEngine):
-        def _segments(self, *visions):
-            query, reference = super()._segments(*visions)
-            return query, dataclasses.replace(reference, positions=spoil(reference.positions))
+        def _find_positions(self, *grids):
+            positions = super()._find_positions(*grids)
+            return positions._replace(reference=spoil(positions.reference))
 
     assert largest_difference(untrained, Misplaced(*untrained, Settings()), MIXED[:3], 1) > 0.05
 
@@ -88,14 +76,28 @@ def test_interleaved_reasoning_equals_plain_generation(untrained):
 
 def test_nothing_is_computed_twice(untrained):
     model, engine = untrained[0].model, QwenEngine(*untrained, Settings())
-    seen, lengths = [], []
+    patches, tokens = [], []
     with (
-        model.visual.register_forward_hook(lambda *_: seen.append(1)),
-        model.language_model.norm.register_forward_hook(lambda _, inputs, __: lengths.append(inputs[0].shape[1])),
+        model.visual.merger.register_forward_hook(lambda _, inputs, __: patches.append(len(inputs[0]))),
+        model.language_model.layers[0].mlp.register_forward_hook(lambda _, inputs, __: tokens.append(len(inputs[0]))),
     ):
         for pair in MIXED[:3]:
             engine.answer([pair])
-    assert len(seen) == 3 and len(lengths) == 4 and max(lengths) <= 30  # three images; one query and three references
+    assert patches == [48, 48, 56]  # each image once
+    assert len(tokens) == 3 and max(tokens[1:]) <= 30 < tokens[0] <= 60  # the query only with its first reference
+
+
+def test_a_cold_vga_pair_takes_few_calls_at_the_7bs_depth(untrained):
+    parts, images = (as_deep_as_the_7b(untrained[1].tokenizer), *untrained[1:]), vga_images()
+    engine, plain = QwenEngine(*parts, Settings()), PlainEngine(*parts, Settings())
+    engine.answer([Pair(next(images), next(images))])  # the tables for this size are made once, on the host
+    cold, answers = [Pair(next(images), next(images))], []
+    ours, theirs = (
+        count_calls(lambda each=each: answers.extend(each.answer(cold)), parts[0].device) for each in (engine, plain)
+    )
+    assert 28 + 32 <= ours["attention_calls"] <= 150 < theirs["attention_calls"]
+    assert 1 <= ours["host_synchronisations"] <= 5 < theirs["host_synchronisations"]
+    assert (answers[0].logits - answers[1].logits).abs().max() < 1e-3
 
 
 def test_widened_products_agree_with_bfloat16():
@@ -116,12 +118,13 @@ def test_nan_logits_and_other_words_are_errors(tiny_qwen):
         assert ruling.outcome == Outcome.ERROR and words in ruling.reasoning
 
 
-def test_work_resumes_after_running_out_of_memory(tiny_qwen):
+@pytest.mark.parametrize("where", ["model.visual.merger", "model.language_model.layers.0.mlp", "lm_head"])
+def test_work_resumes_after_running_out_of_memory(tiny_qwen, where):
     def exhausted(*_):
         raise torch.OutOfMemoryError
 
     judge, pairs = load_judge(tiny_qwen), [Pair(STREET, STREET), Pair(STREET, ROOM)]
-    with judge.engine.model.lm_head.register_forward_hook(exhausted):
+    with judge.engine.model.get_submodule(where).register_forward_hook(exhausted):
         assert ["out of GPU memory" in ruling.reasoning for ruling in judge.decide(pairs)] == [True, True]
     assert [ruling.outcome for ruling in judge.decide(pairs)] == [Outcome.ACCEPT, Outcome.REJECT]
 
@@ -181,3 +184,4 @@ def test_bench_labels_random_weights(untrained, tmp_path, capsys):
     results = json.loads(capsys.readouterr().out)
     assert results["random_weights"] and results["max_logit_difference"] < 1e-3
     assert min(results["speedup_cold"], results["speedup_stream"]) > 1
+    assert results["attention_calls"] > 0 and results["host_synchronisations"] > 0

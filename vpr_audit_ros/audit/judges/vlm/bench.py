@@ -2,24 +2,28 @@
 
 import itertools
 import logging
-import resource
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
+from resource import RUSAGE_SELF, getrusage
 from statistics import median
 from typing import Any, TypeVar
 
+import cv2
 import torch
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
 from vpr_audit_ros.audit import scenes
 from vpr_audit_ros.audit.judges.base import Pair
 from vpr_audit_ros.audit.judges.prompt import ANSWER_START, REASONING_START, load_instructions
+from vpr_audit_ros.audit.judges.vlm.counting import count_calls
 from vpr_audit_ros.audit.judges.vlm.engine import PlainEngine
 from vpr_audit_ros.audit.judges.vlm.judge import VlmJudge
 from vpr_audit_ros.audit.judges.vlm.loading import fitting_precision, load_vlm
 from vpr_audit_ros.audit.judges.vlm.qwen_engine import QwenEngine
 from vpr_audit_ros.audit.judges.vlm.stand_in import stand_in_processor
 from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.images import Picture, decode, encode_jpeg
 from vpr_audit_ros.models.loading import choose_device, pretrained
 from vpr_audit_ros.settings import Settings
 
@@ -48,11 +52,17 @@ def _random_model(settings: Settings) -> tuple[Any, Any]:
     return model, processor
 
 
-def _timed(work: Callable[[], T]) -> tuple[float, T]:
+def vga_images() -> Iterator[Picture]:
+    """No two are the same, so none is found in a cache."""
+    for seed, scene in enumerate(itertools.cycle([scenes.street(), scenes.room(), scenes.mountains()])):
+        yield encode_jpeg(cv2.resize(decode(scenes.photograph(scene, seed=seed)), (640, 480)))
+
+
+def _timed(device: torch.device, work: Callable[[], T]) -> tuple[float, T]:
     start = time.perf_counter()
     result = work()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
     return time.perf_counter() - start, result
 
 
@@ -61,7 +71,7 @@ def _matrix_rate(model: Any) -> float:
     side, rates = (2048 if model.device.type == "cpu" else 8192), []
     for dtype in {model.dtype, torch.float32}:
         matrix = torch.randn(side, side, device=model.device, dtype=dtype)
-        rates += [2 * side**3 / _timed(lambda m=matrix: m @ m)[0] for _ in range(5)]  # type: ignore[misc]
+        rates += [2 * side**3 / _timed(model.device, partial(torch.mm, matrix, matrix))[0] for _ in range(5)]
     return max(rates)
 
 
@@ -79,8 +89,8 @@ def run_bench(settings: Settings, random_weights: str, repeats: int) -> dict[str
     model, processor = _random_model(settings) if random_weights else load_vlm(settings)
     judge = VlmJudge(model, processor, settings)
     ours, plain = judge.engine, PlainEngine(model, processor, load_instructions(settings.prompt_file), settings)
-    drawn = itertools.cycle([scenes.street(), scenes.room(), scenes.mountains()])
-    images = (scenes.photograph(scene, seed=seed) for seed, scene in enumerate(drawn))
+    images, device = vga_images(), model.device
+    on_gpu = device.type == "cuda"
     opening = [judge.true_ids[0], *processor.tokenizer.encode(REASONING_START, add_special_tokens=False)]
     reply_tokens = (
         len(processor.tokenizer.encode(ANSWER_START, add_special_tokens=False)) + len(opening) + REASONING_TOKENS
@@ -89,6 +99,8 @@ def run_bench(settings: Settings, random_weights: str, repeats: int) -> dict[str
     log.info("warming up, and comparing logits")
     first = Pair(next(images), next(images))
     expected, found = plain.answer([first])[0].logits, ours.answer([first])[0].logits
+    log.info("counting calls")
+    counts = count_calls(partial(ours.answer, [Pair(next(images), next(images))]), device)
 
     plain_times, cold_times, full_times = [], [], []
     references = [first.reference]
@@ -101,27 +113,26 @@ def run_bench(settings: Settings, random_weights: str, repeats: int) -> dict[str
             output = plain.generate(plain.inputs(pair, ""), reply_tokens, min_new_tokens=reply_tokens)
             return processor.tokenizer.decode(output.sequences[0, -reply_tokens:])
 
-        plain_times.append(_timed(recipe)[0])
-        decision, (answer,) = _timed(lambda pair=pair: ours.answer([pair]))  # type: ignore[misc]
+        plain_times.append(_timed(device, recipe)[0])
+        decision, (answer,) = _timed(device, partial(ours.answer, [pair]))
         reasoning = itertools.islice(answer.continue_after(opening), REASONING_TOKENS)
         cold_times.append(decision)
-        full_times.append(decision + _timed(lambda tokens=reasoning: list(tokens))[0])  # type: ignore[misc]
+        full_times.append(decision + _timed(device, partial(list, reasoning))[0])
 
     log.info("stream")
     queries = itertools.islice(images, max(repeats, 2) * judge.batch_size)
     pairs = [Pair(query, reference) for query in queries for reference in references[:_CANDIDATES]]
     batches = [pairs[start : start + judge.batch_size] for start in range(0, len(pairs), judge.batch_size)]
-    stream = _timed(lambda: [len(ours.answer(batch)) for batch in batches])[0] / len(pairs)
+    stream = _timed(device, lambda: [len(ours.answer(batch)) for batch in batches])[0] / len(pairs)
 
     verdict_ids = judge.true_ids + judge.false_ids
-    on_gpu = model.device.type == "cuda"
-    peak = torch.cuda.max_memory_allocated() if on_gpu else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    peak = torch.cuda.max_memory_allocated(device) if on_gpu else getrusage(RUSAGE_SELF).ru_maxrss * 1024
     results = {
         "model": settings.model,
         "random_weights": bool(random_weights),
-        "device": torch.cuda.get_device_name() if on_gpu else f"{model.device}, {torch.get_num_threads()} threads",
+        "device": torch.cuda.get_device_name(device) if on_gpu else f"{device}, {torch.get_num_threads()} threads",
         "precision": str(model.dtype).removeprefix("torch."),
-        "image_size": "{}x{}".format(*scenes.SIZE),
+        "image_size": "{}x{}".format(*plain.fitted(first.query).size),
         "prompt_tokens": plain.inputs(first)["input_ids"].shape[1],
         "plain_s": median(plain_times),
         "decision_cold_s": median(cold_times),
@@ -129,6 +140,7 @@ def run_bench(settings: Settings, random_weights: str, repeats: int) -> dict[str
         "full_reasoning_s": median(full_times),
         "speedup_cold": median(plain_times) / median(cold_times),
         "speedup_stream": median(plain_times) / stream,
+        **counts,
         "max_logit_difference": float((expected - found).abs().max()),
         "max_verdict_logit_difference": float((expected - found)[verdict_ids].abs().max()),
         "logit_spread": float(expected.std()),

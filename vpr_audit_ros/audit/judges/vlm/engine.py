@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 import torch
+from PIL import Image
 
 from vpr_audit_ros.audit.judges.base import Pair
 from vpr_audit_ros.audit.judges.prompt import ANSWER_START, conversation, fit_to_tokens
-from vpr_audit_ros.images import decode
+from vpr_audit_ros.images import Picture, decode
 from vpr_audit_ros.settings import Settings
 
 
@@ -30,15 +31,16 @@ class Engine:
     def answer(self, pairs: Sequence[Pair]) -> list[Answer]:
         raise NotImplementedError
 
+    def fitted(self, image: Picture) -> Image.Image:
+        return fit_to_tokens(decode(image), self.settings.max_image_tokens)
+
     def release_memory(self) -> None:
         torch.cuda.empty_cache()
 
 
 class PlainEngine(Engine):
     def inputs(self, pair: Pair, answer_start: str = ANSWER_START) -> Any:
-        images = [
-            fit_to_tokens(decode(image), self.settings.max_image_tokens) for image in (pair.query, pair.reference)
-        ]
+        images = [self.fitted(pair.query), self.fitted(pair.reference)]
         # Tiling would multiply the tokens that fit_to_tokens has capped.
         options = {"do_image_splitting": False} if hasattr(self.processor.image_processor, "do_image_splitting") else {}
         inputs = self.processor(text=[self.prompt + answer_start], images=[images], return_tensors="pt", **options)

@@ -28,7 +28,7 @@ class VlmJudge(Judge):
         if set(self.true_ids) & set(self.false_ids) or not (self.true_ids and self.false_ids):
             raise AuditError("this model's tokenizer cannot tell true from false in one token")
         self.engine: Engine
-        if model.config.model_type == "qwen2_5_vl":
+        if model.config.model_type == "qwen2_5_vl" and not model.model.language_model.has_sliding_layers:
             self.engine = QwenEngine(model, processor, instructions, settings)
             self.batch_size = settings.batch_size or (1 if model.device.type == "cpu" else 8)
         else:
