@@ -5,6 +5,7 @@ from helpers import STREET
 
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.images import decode
+from vpr_audit_ros.models.dino import project_patches
 from vpr_audit_ros.retrieval import backbones
 from vpr_audit_ros.settings import Settings
 
@@ -27,3 +28,8 @@ def test_a_backbone_uses_the_weights_in_its_file(tmp_path, monkeypatch, name, ne
     assert np.array_equal(a.describe(rgb), again.describe(rgb)) and a.checksum == again.checksum != b.checksum
     with pytest.raises(AuditError, match="describer_weights"):
         backbones.Backbone(Settings(describer=name, describer_weights=str(tmp_path / "missing.pth")))
+
+
+def test_projecting_patches_equals_the_convolution():
+    convolution, pixels = torch.nn.Conv2d(3, 8, 14, stride=14), torch.randn(1, 3, 28, 42)
+    torch.testing.assert_close(project_patches(convolution, pixels), convolution(pixels), atol=1e-4, rtol=0)

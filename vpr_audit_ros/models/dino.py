@@ -1,5 +1,6 @@
 """DINOv2's features of an image, a row a patch."""
 
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 import transformers
 from PIL import Image
-from torch.nn.functional import normalize
+from torch.nn.functional import linear, normalize, pixel_unshuffle
 from transformers import AutoModel
 
 from vpr_audit_ros.models.cpu_kernels import use_quick_linear
@@ -33,6 +34,13 @@ def imagenet_tensor(rgb: np.ndarray, size: tuple[int, int]) -> torch.Tensor:
     return ((torch.from_numpy(pixels) - IMAGENET_MEAN) / IMAGENET_STD).permute(2, 0, 1)[None]
 
 
+def project_patches(convolution: torch.nn.Conv2d, pixels: torch.Tensor) -> torch.Tensor:
+    """As a matrix product. torch lets cuDNN round a convolution's inputs to TF32, and features would then differ from
+    a CPU's. The switch for that belongs to the whole process, which may be the user's."""
+    patches = pixel_unshuffle(pixels, convolution.stride[0]).permute(0, 2, 3, 1)
+    return linear(patches, convolution.weight.flatten(1), convolution.bias).permute(0, 3, 1, 2)
+
+
 class PatchModel:
     def __init__(self, settings: Settings) -> None:
         transformers.logging.disable_progress_bar()
@@ -40,6 +48,9 @@ class PatchModel:
         self._device = choose_device(settings.device)
         self._model = pretrained(AutoModel.from_pretrained, settings.patch_model, ways_out).eval().to(self._device)
         use_quick_linear(self._model)
+        if self._device.type == "cuda":
+            projection = self._model.embeddings.patch_embeddings.projection
+            projection.forward = partial(project_patches, projection)
         self.checksum = checksum_of(self._model)
 
     @torch.inference_mode()
