@@ -85,7 +85,7 @@ def plan_nodes(arguments: Mapping[str, str], file: Parameters, mission: Mission)
             topics.setdefault(info, camera_info_beside(topics[camera]))
     # The player applies these to what it publishes.
     applied = (
-        ["odom_frame", *(["camera_mounting", "depth_scale"] if backend in ("none", "gtsam") else [])]
+        ["odom_frame", "depth_scale", *(["camera_mounting"] if backend in ("none", "gtsam") else [])]
         if given["bag"]
         else []
     )

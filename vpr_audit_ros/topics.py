@@ -3,8 +3,9 @@
 The launch file imports this in ROS's own Python, so it uses only the standard library.
 """
 
-TRANSPORTS = ("compressed", "zstd", "compressedDepth", "ffmpeg", "foxglove", "h264", "h265", "compressed_video")
-"""In the order of our preference, after the raw images."""
+_FOR_IMAGES = ("compressed", "zstd", "ffmpeg", "foxglove", "h264", "h265", "compressed_video")
+_FOR_DEPTH = ("compressedDepth", "zstd", "compressed")
+"""In the order of our preference. image_transport offers them all on any topic, whether or not they can carry it."""
 IMAGE_TYPES = (
     "sensor_msgs/msg/Image",
     "sensor_msgs/msg/CompressedImage",
@@ -15,11 +16,11 @@ IMAGE_TYPES = (
 
 def without_transport(topic: str) -> str:
     base, _, last = topic.rpartition("/")
-    return base if base and last in TRANSPORTS else topic
+    return base if base and last in (*_FOR_IMAGES, *_FOR_DEPTH) else topic
 
 
-def with_each_transport(topic: str) -> list[str]:
-    return [topic, *(f"{topic}/{transport}" for transport in TRANSPORTS)]
+def with_each_transport(topic: str, is_depth: bool = False) -> list[str]:
+    return [topic, *(f"{topic}/{transport}" for transport in (_FOR_DEPTH if is_depth else _FOR_IMAGES))]
 
 
 def camera_info_beside(image_topic: str) -> str:

@@ -7,7 +7,7 @@ from PIL import Image
 from vpr_audit_ros.audit.judges.geometric import rule
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.models.dino import LENGTH
-from vpr_audit_ros.retrieval.evidence import Standing, stand_out
+from vpr_audit_ros.retrieval.evidence import Standing, ceilings_beside_a_copy, stand_out
 from vpr_audit_ros.retrieval.masks import read_mask
 from vpr_audit_ros.retrieval.route import Route
 from vpr_audit_ros.retrieval.shortlist import Shortlist
@@ -170,3 +170,9 @@ def test_the_geometric_judge_gives_its_belief_and_its_reason(log_odds, fields, w
     ruling = rule(Evidence("", log_odds, **{"coherent": 84, "rivals": 14, "chance": 20.0} | fields))
     assert (ruling.outcome == Outcome.ACCEPT) == (ruling.confidence > 0.5) == (log_odds > 0)
     assert "25% of the view" in ruling.reasoning and words in ruling.reasoning
+
+
+def test_the_route_cannot_vouch_for_a_poor_match_beside_a_near_copy():
+    eligible = np.array([True, True, True, False])
+    assert (ceilings_beside_a_copy(np.array([230, 3, 90, 0]), eligible) < 0)[:3].tolist() == [False, True, False]
+    assert np.isinf(ceilings_beside_a_copy(np.array([90, 3, 20, 300]), eligible)).all()

@@ -38,7 +38,7 @@ class Input:
         self._node, self._callback, self._depth, self._wanted = node, callback, depth, types
         self._types = dict(_installed(types))
         self.topic = node.resolve_topic_name(topic)
-        self._topics = with_each_transport(self.topic) if IMAGE_TYPES[0] in types else [self.topic]
+        self._topics = with_each_transport(self.topic, topic == "depth") if IMAGE_TYPES[0] in types else [self.topic]
         self._subscription: Any = None
         self._fit: _Offer | None = None
         self._heard = self._fitted = time.monotonic()

@@ -95,7 +95,8 @@ class KeyframeStore:
     def dead_ends(self, rows: np.ndarray) -> np.ndarray:
         """For each: whether the keyframe after it has been dropped."""
         found = self._db.execute(
-            "SELECT row IS NULL AND value + 1 < ? FROM json_each(?) LEFT JOIN keyframes ON row = value + 1 ORDER BY key",
+            "SELECT row IS NULL AND value + 1 < ? FROM json_each(?) "
+            "LEFT JOIN keyframes ON row = value + 1 ORDER BY key",
             (self.next_row, json.dumps(rows.tolist())),
         )
         return np.array(found.fetchall(), bool).ravel()

@@ -9,12 +9,11 @@ from typing import Any
 
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.images import unpacked
-from vpr_audit_ros.poses import StaticFrames
 from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bags import Bag
 from vpr_audit_ros.sources.base import Inputs, Source
-from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_links, read_match, stamp_in
+from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_match, stamp_in
 from vpr_audit_ros.sources.image_stream import ImageStream, format_of, frame_id_of
 from vpr_audit_ros.sources.odometry_frames import OdometryFrames
 from vpr_audit_ros.sources.rig import Rig
@@ -31,9 +30,9 @@ def topics_of(bag: Bag, types: Collection[str]) -> list[str]:
     return sorted(topic for topic, kind in bag.types.items() if kind in types and bag.counts.get(topic))
 
 
-def find_topic(bag: Bag, name: str, types: Collection[str], what: str) -> str:
+def find_topic(bag: Bag, name: str, types: Collection[str], what: str, is_depth: bool = False) -> str:
     choices = {topic.lstrip("/"): topic for topic in topics_of(bag, types)}
-    for topic in with_each_transport(name.lstrip("/")):
+    for topic in with_each_transport(name.lstrip("/"), is_depth):
         if topic in choices:
             return choices[topic]
     raise AuditError(f"{bag.path} has no {what} on '{name}'. {_contents(bag)}")
@@ -46,19 +45,12 @@ def first_message(bag: Bag, topic: str) -> Any:
     return message
 
 
-def static_frames_in(bag: Bag) -> StaticFrames:
-    tree = StaticFrames()
-    for _, _, message in bag.messages([topic for topic in bag.types if topic.endswith("tf_static")]):
-        read_links(message.transforms if message else [], tree)
-    return tree
-
-
 def odometry_in(bag: Bag, inputs: Inputs, settings: Settings) -> list[OdometrySample]:
     """Empty if none was asked for."""
     if not (inputs.odom_topic or settings.odom_frame):
         return []
     topic = find_topic(bag, inputs.odom_topic or "/tf", ["nav_msgs/msg/Odometry", _TF_TYPE], "odometry")
-    frames = OdometryFrames(settings, static_frames_in(bag))
+    frames = OdometryFrames(settings, bag.static_frames)
     messages = (message for _, _, message in bag.messages([topic]) if message is not None)
     if bag.types[topic] != _TF_TYPE:
         samples = list(map(frames.of_message, messages))
@@ -124,7 +116,7 @@ class BagSource(Source):
         super().__init__(Path(bag.path), bag.counts[self._topic], odometry_in(bag, inputs, settings), bool(second))
         self.is_stereo, self.damage, self.has_clock = bool(inputs.right_topic), bag.damage, True
         self._second_topic = second and find_topic(
-            bag, second, IMAGE_TYPES, "right images" if self.is_stereo else "depth images"
+            bag, second, IMAGE_TYPES, "right images" if self.is_stereo else "depth images", not self.is_stereo
         )
         self._rig, self._depth_scale = None, settings.depth_scale
         if self.has_depth or (self.odometry and inputs.camera_info_topic):
@@ -177,7 +169,7 @@ class BagSource(Source):
 
     def _read_rig(self, inputs: Inputs, settings: Settings) -> Rig:
         rig = Rig(settings, self._topic)
-        rig.tree, rig.camera = static_frames_in(self.bag), self._read_camera(inputs.camera_info_topic, self._topic)
+        rig.tree, rig.camera = self.bag.static_frames, self._read_camera(inputs.camera_info_topic, self._topic)
         if self.is_stereo:
             rig.right_camera = self._read_camera(inputs.right_camera_info_topic, self._second_topic)
         elif self.has_depth:

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Collection, Iterator
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,9 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.formats.zstd_transport import ZSTD_MAGIC, zstd
+from vpr_audit_ros.poses import StaticFrames
 from vpr_audit_ros.sources.first_format import DEFINITIONS
+from vpr_audit_ros.sources.from_ros import read_links
 
 _SUFFIXES = (".bag", ".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
 _OTHER_PACKAGES = {
@@ -91,6 +93,13 @@ class Bag:
                         message = None
                         self._note(f"some messages on {topic} are damaged")
                     yield topic, time, message
+
+    @cached_property
+    def static_frames(self) -> StaticFrames:
+        tree = StaticFrames()
+        for _, _, message in self.messages([topic for topic in self.types if topic.endswith("tf_static")]):
+            read_links(message.transforms if message else [], tree)
+        return tree
 
     def _unpacked(self, file: Path) -> Path:
         scratch = tempfile.mkdtemp(prefix="vpr_audit_bag_")

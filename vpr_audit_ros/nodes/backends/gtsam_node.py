@@ -29,7 +29,7 @@ _PATH_DISTANCE, _PATH_ANGLE = 0.25, 0.2
 class GtsamNode(AuditNode):
     def __init__(self) -> None:
         super().__init__("gtsam")
-        self._odometry = OdometryLog(self.settings, self.mission.path("gtsam"))
+        self._odometry = OdometryLog(self.settings.changed(map_read_only=False), self.mission.path("gtsam"))
         self._graph = PoseGraph(Drift(self._odometry.fixes, self.settings.trust_odom_covariance))
         self._waiting: list[tuple[Closure, float]] = []
         self._loops: list[tuple[Fix, Fix]] = []
