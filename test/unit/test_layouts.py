@@ -54,6 +54,11 @@ def test_each_image_gets_its_own_stamp_depth_and_true_pose(tmp_path, layout, sho
     assert any("1 images are left out" in note for note in source.notes) == (layout == "tum")
 
 
+def test_a_camera_beside_the_sequences_is_used(tmp_path):
+    (WRITERS["7-scenes"](tmp_path) / "camera-intrinsics.txt").write_text("220 0 160\n0 220 120\n0 0 1")
+    assert next(opened(tmp_path / "seq-02").frames())[1].camera.matrix[0] == 220
+
+
 def test_options_overrule_what_a_data_set_says(tmp_path):
     folder = WRITERS["tum"](tmp_path / "rgbd_dataset_freiburg2_desk")
     (tmp_path / "K.txt").write_text("300 0 160\n0 300 120\n0 0 1")

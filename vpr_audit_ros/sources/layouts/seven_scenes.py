@@ -25,7 +25,9 @@ def find(folder: Path) -> Layout | None:
         images += sorted((start + int(name[1]) * SECOND // _RATE, file) for name, file in named if name)
     if not images:
         return None
-    layout = Layout("7-Scenes", images, kinect(585, 585, 320, 240))
+    # Other data sets have borrowed this layout, and put their own camera beside the sequences.
+    beside = (each / "camera-intrinsics.txt" for each in (folder, folder.resolve().parent))
+    layout = Layout("7-Scenes", images, next(filter(Path.is_file, beside), kinect(585, 585, 320, 240)))
     layout.depths = [(stamp, depth) for stamp, file in images if (depth := _beside(file, "depth.png"))]
     layout.true_poses = lambda: {
         str(file): pose for _, file in images if (pose := _read_pose(_beside(file, "pose.txt"))) is not None
