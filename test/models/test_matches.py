@@ -55,7 +55,8 @@ def test_retrieval_carries_its_run_on_within_one_launch_while_time_goes_on(tmp_p
     first, _ = (before.process(Frame(n * SECOND, image)).keyframe for n, image in ((1, STREET), (2, ROOM)))
     before.close()
     after = Retrieval(settings, Mission(f"/launch_{launch}"))
-    new = after.process(Frame(second * SECOND, MOUNTAINS)).keyframe
+    frames = (Frame(second * SECOND + tick, MOUNTAINS) for tick in (0, 1))
+    new = after.process(next(each for frame in frames for each in after.selector.in_order(frame))).keyframe
     assert (new.run == first.run, new.id) == (carries_on, 2 * carries_on)
     assert after.matches.candidate(Match(second * SECOND, 2 * SECOND)).reference.image == ROOM
 

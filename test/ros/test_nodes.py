@@ -86,8 +86,12 @@ def test_cameras_of_every_kind():
         assert "depth image" in show(probe, 98, RawImage("32FC1", 2, 2, 8, bytes(16))).problem
         assert "step 0" in show(probe, 99, RawImage("rgb8", 2, 2, 0, bytes(12))).problem
         probe.says("retrieval_node", "cannot be used")
-        reports = [show(probe, second, raw[n % 3]) for n, second in enumerate((100, 101, 102, 100))]
-        assert reports[0].run == reports[2].run != reports[3].run != ""
+        reports = [show(probe, second, raw[n % 3]) for n, second in enumerate((100, 101, 102, 99))]
+        assert not reports[3].run  # until the next frame shows that it is no stray
+        count = len(probe.heard["frames"])
+        show(probe, 100, raw[0])
+        probe.until(lambda: len(probe.heard["frames"]) == count + 2)
+        assert reports[0].run == reports[2].run != probe.heard["frames"][count].run != ""
         probe.until(lambda: len({each.id for each in probe.heard["candidates"]}) == 3)
         assert (
             np.abs(

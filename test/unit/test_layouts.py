@@ -78,6 +78,7 @@ def test_options_overrule_what_a_data_set_says(tmp_path):
     [
         ("tum", "depth.txt", "5.0 depth/a.png\n6.0 depth/b.png", "within 40 ms.* s earlier"),
         ("tum", "rgb.txt", "# nothing", "a line for each image"),
+        ("euroc", "mav0/cam0/data.csv", "#timestamp,filename\nn/a,1.png\n2,2.png", "line 2: this is neither"),
         ("euroc", "mav0/cam1/sensor.yaml", "rate_hz: 20", "has no 'intrinsics'"),
         ("kitti", "times.txt", "0.0\n0.1", "2 lines, and so none for .*000002.png"),
         ("kitti", "times.txt", "0\n0.0001\n0.0002\n0.0003", "over the limit of 1000 a second"),

@@ -194,7 +194,6 @@ def test_a_trajectorys_header_and_unit_are_obeyed(tmp_path, header, row, stamps)
     ("text", "cause"),
     [
         ("t,x,y,z,q0,q1,q2,q3\n1,0,0,0,1,0,0,0", "which column is qx, qy, qz, qw"),
-        ("t,x,y,z,qx,qy,qz,qw\n1,about 2,0,0,0,0,0,1\n2,0,0,0,0,0,0,1", "line 2: this is neither"),
         ("1 0 0 0 0 0 3.1 0.5", "line 1: .* no unit quaternion"),
         ("1 2 3 4 5 6 7 8 9 10 11 12", "not the top three rows"),
         ("-5 0 0 0 0 0 0 1", "stamps .* from -5"),

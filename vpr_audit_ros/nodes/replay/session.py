@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -40,6 +41,8 @@ class _Recorder:
     ) -> None:
         self._run_log, self._show_verdicts, self._on_closure = run_log, show_verdicts, on_closure
         self._waiting: list[tuple[str, Callable[[], None]]] = []
+        self._closures: deque[Closure] = deque()
+        """These keep the gate's order."""
         node.create_subscription(
             msg.Candidate, "candidates", lambda message: run_log.add_candidate(read_candidate(message)), RELIABLE
         )
@@ -49,17 +52,23 @@ class _Recorder:
 
     def catch_up(self) -> bool:
         """Whether nothing is left waiting."""
-        waiting, self._waiting, run_log = self._waiting, [], self._run_log
+        waiting, self._waiting = self._waiting, []
         for name, apply in waiting:
-            if name in run_log.rows and (run_log.frames_at or run_log.rows[name].query in run_log.names):
+            if self._is_known(name):
                 apply()
             else:
                 self._waiting.append((name, apply))
-        return not self._waiting
+        while self._closures and self._is_known(self._closures[0].candidate_id):
+            self._run_log.add_closure(self._closures.popleft())
+        return not (self._waiting or self._closures)
 
     def is_complete(self) -> bool:
         rows = self._run_log.rows.values()
         return self.catch_up() and all(row.forwarded == (row.state == GateState.FORWARDED) for row in rows)
+
+    def _is_known(self, candidate_id: str) -> bool:
+        row, run_log = self._run_log.rows.get(candidate_id), self._run_log
+        return row is not None and bool(run_log.frames_at or row.query in run_log.names)
 
     def _hear_verdict(self, message: msg.Verdict) -> None:
         self._waiting.append((message.candidate_id, partial(self._add_verdict, read_verdict(message))))
@@ -71,7 +80,7 @@ class _Recorder:
     def _hear_closure(self, message: msg.LoopClosure) -> None:
         closure = read_closure(message)
         self._on_closure(closure)
-        self._waiting.append((closure.candidate_id, partial(self._run_log.add_closure, closure)))
+        self._closures.append(closure)
 
     def _add_verdict(self, verdict: Verdict) -> None:
         self._run_log.add_verdict(verdict)
