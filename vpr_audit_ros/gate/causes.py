@@ -27,7 +27,7 @@ _CURES = {
         "drifts more than the settings say, raise translation_drift and rotation_drift"
     ),
     Code.NO_IMAGE: "Stamp the matches on the camera's clock, or raise match_tolerance",
-    Code.BAD_CANDIDATE: "Mend what the recognizer sends",
+    Code.BAD_CANDIDATE: "Unless the gate has just restarted, mend what the recognizer sends",
     Code.JUDGE_ERROR: "Check the model or its server; each verdict's reasoning has the error",
     Code.TIMEOUT: _SLOW_JUDGE,
     Code.DROPPED: _SLOW_JUDGE,

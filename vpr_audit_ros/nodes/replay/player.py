@@ -50,6 +50,9 @@ class Player:
         """By role: each node's state, and its diagnostic message."""
         self.sent: FIFOCache[int, tuple[str, float]] = FIFOCache(2**16)
         """By stamp: each frame's name, and when it was published."""
+        self.reached = 0
+        """Frames that retrieval has looked at. One whose stamp runs back is reported twice."""
+        self._last_reported: Any = None
         self._pids: dict[str, str] = {}
         self._restarted: set[str] = set()
         """Since the current frame was sent."""
@@ -122,6 +125,8 @@ class Player:
         while self._reports:
             report = self._reports.popleft()
             if sent := self.sent.get(read_stamp(report.stamp)):
+                self.reached += report.stamp != self._last_reported
+                self._last_reported = report.stamp
                 proposed.update(report.candidate_ids)
                 if report.problem:
                     self._source.skip(sent[0], report.problem)

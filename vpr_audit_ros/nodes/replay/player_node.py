@@ -29,7 +29,7 @@ class PlayerNode(AuditNode):
         ours = (self.settings.recognizer == "builtin" or bool(self.own["matches"])) and self.own["backend"] != "rtabmap"
         paced = ours and self.own["real_time"].lower() != "true"
         for _ in self._player.play() if paced else self._player.play_in_real_time(with_retrieval=ours):
-            self.counts["frames"] += 1
+            self.counts["frames"] = self._player.reached
         for damage in self._source.damage:
             self.get_logger().warning(f"the replay was partial: {damage}")
         self.get_logger().info(f"finished replaying {self._source.path}")

@@ -146,12 +146,11 @@ def _replay(node: AuditNode, processes: NodeProcesses, source: Source, run_log: 
 
     player = Player(node, source, pause)
     frames = player.play_in_real_time(with_retrieval=True) if run_log.real_time else player.play()
-    reached = 0
     for name, report in tqdm(frames, "playing", source.length, unit="frame", leave=False):
-        reached += 1
         if report.run:
             run_log.add_keyframe(KeyframeRef(report.run, report.keyframe_id, read_stamp(report.stamp)), name)
     player.wait(lambda: False, 0.3)  # the recorder's copies of the last messages may lag the player's
     player.wait(recorder.is_complete, 10)
     if run_log.real_time:
-        run_log.notes.append(f"Played in real time. Retrieval had time to look at {reached} of {source.length} frames.")
+        share = f"{player.reached} of {source.length}"
+        run_log.notes.append(f"Played in real time. Retrieval had time to look at {share} frames.")
