@@ -88,3 +88,9 @@ def test_one_cause_is_named_only_when_it_blocks_nearly_everything():
     assert not dominant_fault(new_places + failed[:2]) and not dominant_fault([(Code.UNSUPPORTED, "")] * 50)
     assert "infrared projector off" in why_nothing_closed(new_places)
     assert not why_nothing_closed([*new_places, (Code.ACCEPTED, "")])
+
+
+@pytest.mark.parametrize("order", [range(9, -1, -1), [4, 9, 0, 7, 2, 5, 8, 1, 6, 3]])
+def test_a_trajectory_that_is_not_sorted_by_time_keeps_every_pose(order):
+    trajectory = Trajectory([n * SECOND for n in order], [planar_pose(n, 0, 0) for n in order])
+    assert [pose[0, 3] for pose in trajectory.at({str(n): n * SECOND for n in range(10)}).values()] == list(range(10))

@@ -16,6 +16,8 @@ from vpr_audit_ros.timeline import without_strays
 from vpr_audit_ros.types import SECOND
 
 _MAX_GAP = 2 * SECOND
+_MOST_STRAYS = 0.2
+"""If a larger share of its stamps runs back, a file is simply not sorted by time."""
 _POSITION = r"(|t|p|pos|p_\w+|.*position|.*translation)[._]?{}(_m)?"
 _TURN = r"(q|quat|q_\w+|.*orientation|.*rotation|.*quaternion|rot|r)[._]?{}"
 _COLUMNS = (
@@ -33,8 +35,10 @@ class Trajectory(NamedTuple):
 
     def at(self, stamps: Mapping[str, int]) -> dict[str, np.ndarray]:
         """The poses of the frames whose stamps it covers."""
-        in_order = without_strays(zip(self.stamps, self.poses, strict=True), lambda each: each[0])
-        by_stamp = {stamp: pose for stamp, pose in in_order if np.isfinite(pose).all()}
+        rows: Iterable[tuple[int, np.ndarray]] = zip(self.stamps, self.poses, strict=True)
+        if (np.diff(self.stamps) < 0).sum() <= _MOST_STRAYS * len(self.stamps):
+            rows = without_strays(rows, lambda row: row[0])
+        by_stamp = {stamp: pose for stamp, pose in rows if np.isfinite(pose).all()}
         times, found = sorted(by_stamp), {}
         for name, stamp in stamps.items():
             after = bisect.bisect_left(times, stamp)
