@@ -8,7 +8,7 @@ import numpy as np
 _EQUATOR_RADIUS, _ECCENTRICITY_SQUARED = 6378137, 6.69438e-3
 
 
-def planar_pose(position: Sequence[float] | np.ndarray, heading: float = 0) -> np.ndarray:
+def compass_pose(position: Sequence[float] | np.ndarray, heading: float = 0) -> np.ndarray:
     """From east, north and up, and degrees clockwise."""
     (east, north, up), cos, sin = position, math.cos(math.radians(heading)), math.sin(math.radians(heading))
     return np.array([[cos, sin, 0, east], [-sin, cos, 0, north], [0, 0, 1, up], [0, 0, 0, 1]])

@@ -10,7 +10,7 @@ import numpy as np
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation import truth_tables
 from vpr_audit_ros.evaluation.earlier_runs import EarlierRuns
-from vpr_audit_ros.evaluation.places_on_earth import local_frame, planar_pose
+from vpr_audit_ros.evaluation.places_on_earth import compass_pose, local_frame
 from vpr_audit_ros.evaluation.truth import PoseTruth, Tolerance, Truth
 from vpr_audit_ros.sources.bag_source import find_topic, stamp_of
 from vpr_audit_ros.sources.bags import Bag
@@ -108,7 +108,7 @@ def _from_file_names(names: Sequence[str], options: TruthOptions) -> Truth | Non
         fields = name.replace("\\", "/").rpartition("/")[2].split("@")
         try:
             heading = fields[9] if len(fields) > 10 else ""
-            poses[name] = planar_pose((float(fields[1]), float(fields[2]), 0), float(heading or 0))
+            poses[name] = compass_pose((float(fields[1]), float(fields[2]), 0), float(heading or 0))
             oriented &= bool(heading)
         except (IndexError, ValueError):
             continue
@@ -121,7 +121,7 @@ def _from_topic(bag: Bag, options: TruthOptions, names: Sequence[str]) -> Truth:
     if is_gps := bag.types[topic] == _GPS:
         heard = [(stamp, fix) for stamp, fix in heard if fix.status.status >= 0 and np.isfinite(fix.latitude)]
         degrees = np.array([(fix.longitude, fix.latitude) for _, fix in heard])
-        poses = list(map(planar_pose, local_frame(degrees) if heard else []))
+        poses = list(map(compass_pose, local_frame(degrees) if heard else []))
     else:
         poses = [read_pose(getattr(message.pose, "pose", message.pose)) for _, message in heard]
     found = _at_stamps({name: int(name) for name in names}, Trajectory([stamp for stamp, _ in heard], poses), topic)

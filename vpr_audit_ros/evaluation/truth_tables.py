@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.evaluation.places_on_earth import local_frame, planar_pose
+from vpr_audit_ros.evaluation.places_on_earth import compass_pose, local_frame
 from vpr_audit_ros.evaluation.truth import NameFinder, PairTruth, PoseTruth, Tolerance, Truth
 from vpr_audit_ros.poses import pose_from_numbers
 from vpr_audit_ros.sources.tables import Table, read_table, to_number
@@ -75,7 +75,7 @@ def from_positions(table: Table, names: Sequence[str], tolerance: Tolerance) -> 
     numbers = np.array(list(found.values()))
     positions = numbers[:, :3] if in_metres else _from_degrees(numbers[:, :2], path)
     poses = {
-        name: pose_from_numbers([*position, *row[4:]]) if row[4:].any() else planar_pose(position, row[3])
+        name: pose_from_numbers([*position, *row[4:]]) if row[4:].any() else compass_pose(position, row[3])
         for name, position, row in zip(found, positions, numbers, strict=True)
     }
     extent = math.hypot(*np.ptp(positions, axis=0))

@@ -63,8 +63,9 @@ class Input:
 
     def _is_losing(self) -> bool:
         is_silent = time.monotonic() - max(self._heard, self._fitted) >= SILENCE
-        is_offered = self._fit is not None and self._fit.is_lossy and self._fit in self._offers()
-        return is_offered and (is_silent or self._loss_rate > _LOSSES)
+        if self._fit is None or not self._fit.is_lossy or not (is_silent or self._loss_rate > _LOSSES):
+            return False
+        return self._fit in self._offers()
 
     def _offers(self) -> list[_Offer]:
         offers = []

@@ -30,7 +30,8 @@ class FileSource(Source):
             self._take_odometry(inputs)
         require_camera_rate(self._stamps, path)
         self._depth_scale, self._rig = settings.depth_scale, Rig(settings, path.name)
-        self._rig.optical_links.add(settings.base_frame, _FRAME, given_mounting(settings))
+        self._mounting = given_mounting(settings)
+        self._rig.optical_links.add(settings.base_frame, _FRAME, self._mounting)
 
     def names(self) -> list[str]:
         return self._names

@@ -15,7 +15,6 @@ from vpr_audit_ros.sources.base import Inputs
 from vpr_audit_ros.sources.file_source import FileSource
 from vpr_audit_ros.sources.layouts import euroc, kitti, seven_scenes, tum_rgbd
 from vpr_audit_ros.sources.layouts.base import Layout, image_files
-from vpr_audit_ros.sources.mounting import given_mounting
 from vpr_audit_ros.sources.stamps import clock_offset, nearest
 from vpr_audit_ros.types import Frame
 
@@ -42,7 +41,7 @@ class FolderSource(FileSource):
             kept = [(stamp, file) for stamp, file in layout.images if file in self._seconds or not self._seconds]
             files, stamps, unpaired = [file for _, file in kept], [stamp for stamp, _ in kept], len(files) - len(kept)
         super().__init__(folder, list(map(str, files)), stamps, inputs, settings)
-        self.has_depth, self.is_stereo, self._mounting = bool(self._seconds), is_stereo, given_mounting(settings)
+        self.has_depth, self.is_stereo = bool(self._seconds), is_stereo
         if layout:
             log.info("reading %s as %s", folder, layout.name)
             self._depth_scale = self._depth_scale or layout.depth_scale

@@ -5,7 +5,7 @@ from pathlib import Path
 from vpr_audit_ros.sources.layouts.base import Layout, by_name, kinect, read_index
 from vpr_audit_ros.sources.trajectory_files import read_trajectory
 
-# The folders hold no calibration. These are the makers' figures, without the distortion, as they advise.
+# The folders hold no calibration. These are the makers' figures; they advise against undistorting the depth.
 _CAMERAS = {
     "freiburg1": kinect(517.3, 516.5, 318.6, 255.3),
     "freiburg2": kinect(520.9, 521.0, 325.1, 249.7),
