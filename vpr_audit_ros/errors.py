@@ -18,3 +18,7 @@ class NoPose(Exception):
 
 class JudgeUnavailable(AuditError):
     """The judge gave no answer, for a cause that may pass."""
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]

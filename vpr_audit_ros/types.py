@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass
 from enum import Enum, IntEnum
+from functools import cached_property
 
 import numpy as np
 
-from vpr_audit_ros.images import Picture, RawImage, pair_digest
+from vpr_audit_ros.images import Picture, RawImage, keyframe_picture, pair_digest
 
 SECOND = 10**9
 TIME_JUMP = SECOND // 2
@@ -88,6 +89,11 @@ class Frame:
     right_camera: Camera | None = None
     depth_scale: float = 0
     """As the setting of that name."""
+
+    @cached_property
+    def picture(self) -> Picture:
+        """The image as its keyframe would hold it."""
+        return keyframe_picture(self.image)
 
 
 @dataclass(frozen=True)

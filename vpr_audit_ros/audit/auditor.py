@@ -1,12 +1,13 @@
 """The audit stage: a judge that has passed its self-test, and the checks round it."""
 
 import logging
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from cachetools import FIFOCache
+from cachetools import FIFOCache, LRUCache, cached
 
 from vpr_audit_ros.audit.judges.base import Judge, Pair, Ruling, ask
 from vpr_audit_ros.audit.judges.prompt import printable
@@ -110,7 +111,7 @@ def _unusable(pair: Pair) -> Ruling | None:
     return None
 
 
-@lru_cache(maxsize=8)
+@cached(LRUCache(4096), key=lambda image: (image.digest, image.format), lock=threading.Lock())
 def _problem_with(image: Picture) -> str:
     try:
         decode_usable(image)

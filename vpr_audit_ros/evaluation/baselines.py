@@ -7,13 +7,11 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
-import torch
-from transformers import AutoImageProcessor, SuperPointForKeypointDetection
 
 from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.images import Picture, decode, shrink
-from vpr_audit_ros.models.loading import pretrained, version_of
+from vpr_audit_ros.models.loading import model_file, pretrained, quiet_transformers, version_of
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +45,11 @@ def sift_features(image: Picture) -> tuple[np.ndarray, np.ndarray]:
 
 def load_superpoint(name: str) -> Extractor:
     ways_out = "Set --superpoint-model to a folder that holds it, or leave superpoint out of --baselines."
+    pretrained(model_file, name, ways_out, file="config.json")  # without weights, the slow imports are spared
+    import torch
+    from transformers import AutoImageProcessor, SuperPointForKeypointDetection
+
+    quiet_transformers()
     model = pretrained(SuperPointForKeypointDetection.from_pretrained, name, ways_out).eval()
     processor = pretrained(AutoImageProcessor.from_pretrained, name, ways_out)
 

@@ -1,5 +1,6 @@
 """Each kind of offline input, as the candidates that it gives, a query at a time."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,11 +13,12 @@ from tqdm import tqdm
 from vpr_audit_ros.api import LoopCloser
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.evaluation.baselines import NEAREST
+from vpr_audit_ros.evaluation.described_files import described_files
 from vpr_audit_ros.evaluation.earlier_runs import EarlierRuns
 from vpr_audit_ros.evaluation.match_files import Frames, load_matches, read_matches
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.truth import Truth
-from vpr_audit_ros.images import Picture, keyframe_picture
+from vpr_audit_ros.retrieval.look_ahead import with_upcoming
 from vpr_audit_ros.retrieval.retriever import Ranking, Retriever
 from vpr_audit_ros.retrieval.stage import Retrieved, sighting_of
 from vpr_audit_ros.settings import Settings
@@ -41,6 +43,8 @@ from vpr_audit_ros.types import (
 
 CANDIDATE_TYPE = "vpr_audit_ros/msg/Candidate"
 _SEARCH_BLOCK = 512
+_FRAMES_AHEAD = 13
+"""Two keyframe intervals of a 30 Hz camera."""
 
 
 @dataclass
@@ -106,7 +110,9 @@ class Recording(Dataset):
         candidate = closer.retrieval.matches.candidate
         names: WeakKeyDictionary[Frame, str] = WeakKeyDictionary()
         odometry: list[OdometrySample] = []
-        for samples, name, latest in self.source.replay():
+        for upcoming in with_upcoming(self.source.replay(), _FRAMES_AHEAD):
+            samples, name, latest = upcoming[0]
+            closer.retrieval.expect(frame for _, _, frame in upcoming)
             names[latest], odometry = name, odometry + samples
             for frame in closer.retrieval.selector.in_order(latest):
                 try:
@@ -137,12 +143,12 @@ class TwoFolders(Dataset):
 
     def steps(self, run_log: RunLog, closer: LoopCloser) -> Iterator[Step]:
         retriever, skipped = closer.retrieval.retriever, Source(Path(self.references[0]).parent, len(self.references))
-        for index, name in enumerate(tqdm(self.references, "references", unit="image", leave=False)):
-            if described := self._describe(
-                retriever, KeyframeRef("reference", index, (index + 1) * SECOND), name, skipped
-            ):
-                retriever.add(*described)
-                run_log.names[described[0].ref] = name
+        references = self._describe(retriever, "reference", self.references, skipped)
+        for keyframe, features in filter(
+            None, tqdm(references, "references", skipped.length, unit="image", leave=False)
+        ):
+            retriever.add(keyframe, features)
+            run_log.names[keyframe.ref] = self.references[keyframe.ref.id]
         skipped.require_a_usable_frame()
         if skipped.unusable:
             run_log.notes.append(
@@ -153,11 +159,8 @@ class TwoFolders(Dataset):
             matches[match.query_stamp].append(match)
         # Searching for many queries at once pays only in a large map.
         size = min(_SEARCH_BLOCK, 1 + len(self.references) // 100)
-        for start in range(0, len(self.queries), size):
-            block = [
-                self._describe(retriever, KeyframeRef("query", index, (index + 1) * SECOND), name, self.source)
-                for index, name in enumerate(self.queries[start : start + size], start)
-            ]
+        queries = self._describe(retriever, "query", self.queries, self.source)
+        while block := list(itertools.islice(queries, size)):
             usable = [described for described in block if described]
             yield from (Step() for _ in range(len(block) - len(usable)))
             found: Iterable[np.ndarray] = (
@@ -184,14 +187,14 @@ class TwoFolders(Dataset):
 
     @staticmethod
     def _describe(
-        retriever: Retriever, ref: KeyframeRef, name: str, source: Source
-    ) -> tuple[Keyframe, Features] | None:
-        try:
-            keyframe = Keyframe(ref, keyframe_picture(Picture.read(Path(name))))
-            return keyframe, retriever.describer.describe(keyframe.image)
-        except ImageError as error:
-            source.skip(name, error)
-            return None
+        retriever: Retriever, run: str, names: list[str], source: Source
+    ) -> Iterator[tuple[Keyframe, Features] | None]:
+        for index, found in enumerate(described_files(retriever.describer, names)):
+            if isinstance(found, ImageError):
+                source.skip(names[index], found)
+                yield None
+            else:
+                yield Keyframe(KeyframeRef(run, index, (index + 1) * SECOND), found[0]), found[1]
 
 
 class RecordedCandidates(Dataset):

@@ -11,11 +11,11 @@ from tqdm import tqdm
 from vpr_audit_ros.api import LoopCloser
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.evaluation.datasets import Dataset, Step
+from vpr_audit_ros.evaluation.described_files import described_files, read_picture
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.truth import PairTruth
 from vpr_audit_ros.files import read_text
 from vpr_audit_ros.gate.support import belief
-from vpr_audit_ros.images import Picture, keyframe_picture
 from vpr_audit_ros.retrieval.retriever import Retriever
 from vpr_audit_ros.retrieval.stage import sighting_of
 from vpr_audit_ros.settings import Settings
@@ -71,7 +71,7 @@ class LabelledPairs(Dataset):
         for index, names in enumerate(zip(self.queries, self.references, strict=True)):
             refs = [KeyframeRef(role, index, (index + 1) * SECOND) for role in ("query", "reference")]
             try:
-                ends = [Keyframe(ref, _read(name)) for ref, name in zip(refs, names, strict=True)]
+                ends = [Keyframe(ref, read_picture(name)) for ref, name in zip(refs, names, strict=True)]
             except ImageError as error:
                 self.source.skip(" and ".join(names), error)
                 yield Step()
@@ -90,12 +90,13 @@ class LabelledPairs(Dataset):
         """The references and then the queries, in the natural order of their paths. The labels play no part."""
         placed: dict[str, _Placed] = {}
         for run, names in (("reference", set(self.references) - set(self.queries)), ("query", set(self.queries))):
-            for name in tqdm(natsorted(sorted(names), alg=ns.IGNORECASE), f"{run} images", unit="image", leave=False):
-                ref = KeyframeRef(run, len(placed), (len(placed) + 1) * SECOND)
-                try:
-                    own = retriever.process(Keyframe(ref, _read(name)))
-                except ImageError:  # its pairs will say so
+            ordered = natsorted(sorted(names), alg=ns.IGNORECASE)
+            described = described_files(retriever.describer, ordered)
+            for name, found in zip(tqdm(ordered, f"{run} images", unit="image", leave=False), described, strict=True):
+                if isinstance(found, ImageError):  # its pairs will say so
                     continue
+                ref = KeyframeRef(run, len(placed), (len(placed) + 1) * SECOND)
+                own = retriever.process(Keyframe(ref, found[0]), found[1])
                 placed[name] = _Placed(len(placed), sighting_of(ref, own), bool(own) and own[0].on_route)
         return placed
 
@@ -112,7 +113,3 @@ def _in_context(lone: Candidate, query: _Placed, reference: _Placed, closer: Loo
         for end, at in ((lone.query, query), (lone.reference, reference))
     ]
     return replace(lone, query=ends[0], reference=ends[1], on_route=may_wait, evidence=evidence)
-
-
-def _read(name: str) -> Picture:
-    return keyframe_picture(Picture.read(Path(name)))

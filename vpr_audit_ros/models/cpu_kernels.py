@@ -14,14 +14,12 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn.functional import conv2d, linear, scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
 _CPU = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
 _ON_AMD = "AMD" in _CPU.get("cpu_name", "")
-_HAS_INT8 = bool(_CPU.get("avx512_vnni"))
 _SLICE = 2**22
 """Weights widened at once: few enough to stay in the cache."""
 _MANY_TOKENS = 16
@@ -34,12 +32,6 @@ def as_convolution(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor 
 
 
 quick_linear = as_convolution if _ON_AMD else linear
-
-
-def int8_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Of each row of `a` with each of `b`. Both ways are exact, so every CPU gives the same matches."""
-    left, right = torch.tensor(a), torch.tensor(b)
-    return (torch._int_mm(left, right.T) if _HAS_INT8 else quick_linear(left.float(), right.float())).numpy()
 
 
 def use_quick_linear(model: torch.nn.Module) -> None:

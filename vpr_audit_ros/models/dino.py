@@ -1,24 +1,28 @@
 """DINOv2's features of an image, a row a patch."""
 
-from functools import partial
+import json
+from collections.abc import Callable
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
-import torch
-import transformers
 from PIL import Image
-from torch.nn.functional import linear, normalize, pixel_unshuffle
-from transformers import AutoModel
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
 
-from vpr_audit_ros.models.cpu_kernels import use_quick_linear
-from vpr_audit_ros.models.loading import checksum_of, choose_device, pretrained
+from vpr_audit_ros.models import dino_onnx
+from vpr_audit_ros.models.devices import choose_device
+from vpr_audit_ros.models.loading import checksum_of, model_file, pretrained
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS
+from vpr_audit_ros.types import COLUMNS, ROWS
 
 LENGTH = 400
 """Of a patch's row, before it is rounded to int8."""
-IMAGENET_MEAN, IMAGENET_STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+IMAGENET_MEAN, IMAGENET_STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+_WAYS_OUT = "Connect to huggingface.co once, or set patch_model to a folder that holds the model."
+
+Network = Callable[[np.ndarray], list[np.ndarray]]
+"""From normalised pixels to the last layer's tokens and the last two layers' value projections."""
 
 
 class Seen(NamedTuple):
@@ -28,40 +32,26 @@ class Seen(NamedTuple):
     """For matching: the value projections of the last two layers, which change less with the light and the season."""
 
 
-def imagenet_tensor(rgb: np.ndarray, size: tuple[int, int]) -> torch.Tensor:
-    """A normalised batch of one, resized to (width, height)."""
-    pixels = np.asarray(Image.fromarray(rgb).resize(size, Image.Resampling.BICUBIC), np.float32) / 255
-    return ((torch.from_numpy(pixels) - IMAGENET_MEAN) / IMAGENET_STD).permute(2, 0, 1)[None]
+def imagenet_pixels(rgb: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Normalised, and resized to (width, height)."""
+    pixels = np.asarray(Image.fromarray(rgb).resize(size, Image.Resampling.BICUBIC), np.float32)
+    mean, std = (np.tile(each, size[0]) for each in (IMAGENET_MEAN, IMAGENET_STD))  # NumPy is slow on rows of three
+    return ((pixels.reshape(size[1], -1) / 255 - mean) / std).reshape(pixels.shape)
 
 
-def project_patches(convolution: torch.nn.Conv2d, pixels: torch.Tensor) -> torch.Tensor:
-    """As a matrix product. torch lets cuDNN round a convolution's inputs to TF32, and features would then differ from
-    a CPU's. The switch for that belongs to the whole process, which may be the user's."""
-    patches = pixel_unshuffle(pixels, convolution.stride[0]).permute(0, 2, 3, 1)
-    return linear(patches, convolution.weight.flatten(1), convolution.bias).permute(0, 3, 1, 2)
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    return rows / np.sqrt(np.einsum("...i,...i", rows, rows))[..., None].clip(1e-12)
 
 
 class PatchModel:
-    def __init__(self, settings: Settings) -> None:
-        transformers.logging.disable_progress_bar()
-        ways_out = "Connect to huggingface.co once, or set patch_model to a folder that holds the model."
-        self._device = choose_device(settings.device)
-        self._model = pretrained(AutoModel.from_pretrained, settings.patch_model, ways_out).eval().to(self._device)
-        use_quick_linear(self._model)
-        if self._device.type == "cuda":
-            projection = self._model.embeddings.patch_embeddings.projection
-            projection.forward = partial(project_patches, projection)
-        self.checksum = checksum_of(self._model)
+    def __init__(self, network: Network, checksum: str) -> None:
+        self._network, self.checksum = network, checksum
 
-    @torch.inference_mode()
     def extract(self, rgb: np.ndarray) -> Seen:
-        pixels = imagenet_tensor(rgb, (COLUMNS * 14, ROWS * 14)).to(self._device)
-        output = self._model(pixels, output_hidden_states=True)
-        tokens = output.last_hidden_state[0, -PATCHES:]
-        last_two = zip(self._model.encoder.layer[-2:], output.hidden_states[-3:-1], strict=True)
-        values = normalize(torch.stack([_values(layer, given[0, -PATCHES:]) for layer, given in last_two]).sum(0))
-        patches = normalize(values - values.mean(0))  # what all patches share is mostly the light and the camera
-        return Seen(_as_int8(tokens * 127 / tokens.abs().amax(1, keepdim=True)), _as_int8(patches * LENGTH))
+        tokens, earlier, later = self._network(imagenet_pixels(rgb, (COLUMNS * 14, ROWS * 14)))
+        values = unit_rows(unit_rows(earlier) + unit_rows(later))
+        patches = unit_rows(values - values.mean(0))  # what all patches share is mostly the light and the camera
+        return Seen(_as_int8(tokens * (127 / np.abs(tokens).max(1, keepdims=True))), _as_int8(patches * LENGTH))
 
 
 _loaded: WeakValueDictionary[tuple[str, str], PatchModel] = WeakValueDictionary()
@@ -69,15 +59,31 @@ _loaded: WeakValueDictionary[tuple[str, str], PatchModel] = WeakValueDictionary(
 
 def load_patch_model(settings: Settings) -> PatchModel:
     """Stages in one process share a copy."""
-    key = settings.patch_model, settings.device
-    return _loaded.get(key) or _loaded.setdefault(key, PatchModel(settings))
+    name, device = key = settings.patch_model, choose_device(settings.device).name
+    return _loaded.get(key) or _loaded.setdefault(key, (device == "cpu" and in_8_bits(name)) or in_float(name, device))
 
 
-def _values(layer: torch.nn.Module, given: torch.Tensor) -> torch.Tensor:
-    # Releases of transformers differ in the projection's name.
-    project = next(part for name, part in layer.named_modules() if name.endswith((".value", ".v_proj")))
-    return normalize(project(layer.get_submodule("norm1")(given)))
+def in_8_bits(name: str) -> PatchModel | None:
+    """None for a model that only transformers can read."""
+    files = [pretrained(model_file, name, _WAYS_OUT, file=file) for file in ("config.json", "model.safetensors")]
+    if not all(files):
+        return None
+    try:
+        config = json.loads(files[0].read_bytes())
+        weights = {key: array.astype(np.float32, copy=False) for key, array in load_file(files[1]).items()}
+    except (ValueError, TypeError, SafetensorError):  # bfloat16, or damage that transformers will name
+        return None
+    if not dino_onnx.can_run(config, weights):
+        return None
+    return PatchModel(dino_onnx.OnnxDino(config, weights), checksum_of(weights.values()))
 
 
-def _as_int8(rows: torch.Tensor) -> np.ndarray:
-    return rows.round().clamp(-127, 127).to(torch.int8).cpu().numpy()
+def in_float(name: str, device: str) -> PatchModel:
+    from vpr_audit_ros.models.dino_torch import TorchDino  # late, as torch takes seconds and half a gigabyte
+
+    network = TorchDino(name, device, _WAYS_OUT)
+    return PatchModel(network, network.checksum)
+
+
+def _as_int8(rows: np.ndarray) -> np.ndarray:
+    return np.rint(rows).clip(-127, 127).astype(np.int8)

@@ -1,14 +1,18 @@
 """Which patches of a query are found again in other images."""
 
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 
-from vpr_audit_ros.models.cpu_kernels import int8_products
 from vpr_audit_ros.models.dino import LENGTH
+from vpr_audit_ros.models.onnx_graphs import Graph
 from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS
 
 _POSITIONS = np.stack(np.divmod(np.arange(PATCHES), COLUMNS)).astype(np.int8)
+_AT_ONCE = 12
+"""References whose products still fit the CPU's cache."""
 _REACH = 2
 _SUPPORTERS = 3
 _ALIKE = 0.6
@@ -28,14 +32,26 @@ def match_patches(query: np.ndarray, references: Sequence[np.ndarray]) -> np.nda
 
 def partners_of(query: np.ndarray, references: Sequence[np.ndarray]) -> np.ndarray:
     """For each such patch its match, and for the others -1."""
-    partner = np.empty((len(references), PATCHES), np.intp)
-    mutual = np.empty((len(references), PATCHES), bool)
-    every_patch = np.arange(PATCHES)
-    for row, reference in enumerate(references):
-        table = int8_products(query, reference)
-        partner[row] = table.argmax(1)
-        mutual[row] = table[every_patch, partner[row]] >= table.max(0)[partner[row]]
-    return np.where(mutual & (_count_supporters(partner, mutual) >= _SUPPORTERS), partner, -1)
+    partner = np.full((len(references), PATCHES), -1)
+    for start in range(0, len(references), _AT_ONCE):
+        stacked = np.concatenate(references[start : start + _AT_ONCE])
+        tables = int8_products(stacked, query).reshape(-1, PATCHES, PATCHES)  # by reference, its patch and the query's
+        best = tables.argmax(2)
+        is_mutual = np.take_along_axis(tables, best[..., None], 2)[..., 0] >= np.take_along_axis(tables.max(1), best, 1)
+        reference, patch = np.nonzero(is_mutual)
+        partner[start + reference, best[reference, patch]] = patch
+    return np.where(_count_supporters(partner, partner >= 0) >= _SUPPORTERS, partner, -1)
+
+
+def int8_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of each row of `a` with each of `b`."""
+    return _multiplier().run(None, {"a": a.view(np.uint8) ^ np.uint8(128), "b": np.ascontiguousarray(b.T)})[0]
+
+
+@cache
+def _multiplier() -> Any:
+    graph = Graph({"a": (np.uint8, (None, None)), "b": (np.int8, (None, None))})  # the quick kernels want it unsigned
+    return graph.compile(graph("MatMulInteger", "a", "b", np.uint8(128)))
 
 
 def _count_supporters(partner: np.ndarray, mutual: np.ndarray) -> np.ndarray:

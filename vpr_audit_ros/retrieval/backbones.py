@@ -14,9 +14,10 @@ from safetensors.torch import load_file
 from torch import nn
 from torch.nn.functional import conv2d, linear, normalize
 
-from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.models.dino import IMAGENET_MEAN, IMAGENET_STD, imagenet_tensor
-from vpr_audit_ros.models.loading import checksum_of, choose_device, first_line
+from vpr_audit_ros.errors import AuditError, first_line
+from vpr_audit_ros.models.devices import choose_device
+from vpr_audit_ros.models.dino import IMAGENET_MEAN, IMAGENET_STD, imagenet_pixels
+from vpr_audit_ros.models.loading import arrays_of, checksum_of
 from vpr_audit_ros.settings import Settings
 
 _SALAD = "serizba/salad:e5930053a63c734c2ccbe05aac0aa3ce913edf7f"
@@ -91,8 +92,8 @@ class _NetVlad(nn.Module):
         self.whitening, self.whitening_bias = arrays(33)
         # The network wants 0-255 minus its own mean, so ImageNet's normalisation is undone.
         mean = torch.tensor(net.meta.normalization.averageImage[0, 0]).float()
-        self.input_scale = nn.Parameter(255 * IMAGENET_STD.view(3, 1, 1))
-        self.input_shift = nn.Parameter((255 * IMAGENET_MEAN - mean).view(3, 1, 1))
+        self.input_scale = nn.Parameter(255 * torch.tensor(IMAGENET_STD).view(3, 1, 1))
+        self.input_shift = nn.Parameter((255 * torch.tensor(IMAGENET_MEAN) - mean).view(3, 1, 1))
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         local = normalize(self.trunk(images * self.input_scale + self.input_shift))
@@ -136,7 +137,7 @@ _ADAPTERS: dict[str, tuple[Callable[[str], nn.Module], int | None]] = {  # the l
 class Backbone:
     def __init__(self, settings: Settings) -> None:
         load, self._side = _ADAPTERS[settings.describer]
-        self._device, file = choose_device(settings.device), settings.describer_weights
+        self._device, file = choose_device(settings.device).name, settings.describer_weights
         try:
             with contextlib.redirect_stdout(sys.stderr):
                 self._model = load(file).eval().to(self._device)
@@ -145,9 +146,10 @@ class Backbone:
                 f"cannot load the describer '{settings.describer}': {first_line(error)}\n"
                 "Set describer_weights to its authors' weights file, or use the default describer."
             ) from None
-        self.checksum = checksum_of(self._model)
+        self.checksum = checksum_of(arrays_of(self._model))
 
     @torch.inference_mode()
     def describe(self, rgb: np.ndarray) -> np.ndarray:
         size = (self._side or max(rgb.shape[1], 32), self._side or max(rgb.shape[0], 32))
-        return normalize(self._model(imagenet_tensor(rgb, size).to(self._device)))[0].cpu().numpy()
+        pixels = torch.from_numpy(imagenet_pixels(rgb, size)).to(self._device)
+        return normalize(self._model(pixels.permute(2, 0, 1)[None]))[0].cpu().numpy()

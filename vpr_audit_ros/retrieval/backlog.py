@@ -34,6 +34,9 @@ class Backlog:
         self._last_kept = frame.stamp
         return not (is_full and self._for_matches)
 
+    def waiting(self) -> list[Frame]:
+        return [frame for frame, _ in self._frames.copy()]  # a copy, as another thread adds to it
+
     def take(self) -> Frame:
         return self._frames.popleft()[0]
 

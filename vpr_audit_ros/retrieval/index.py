@@ -2,9 +2,6 @@
 
 import faiss
 import numpy as np
-import torch
-
-from vpr_audit_ros.models.cpu_kernels import quick_linear
 
 _BLOCK = 8192
 
@@ -39,8 +36,7 @@ class DescriptorIndex:
             if len(queries) == 1:
                 similarities, places = block.search(queries, count)
             else:  # a matrix product is far quicker for many queries
-                table = quick_linear(torch.from_numpy(queries), torch.from_numpy(block.reconstruct_n()))
-                similarities, places = (part.numpy() for part in table.topk(min(count, block.ntotal)))
+                similarities, places = faiss.knn(queries, block.reconstruct_n(), count, faiss.METRIC_INNER_PRODUCT)
             heap.add_result(similarities, places + start)
             start += block.ntotal
         heap.finalize()

@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from vpr_audit_ros.geometry.stereo import with_stereo_depth
-from vpr_audit_ros.images import KEYFRAME_SIDE, decode_depth, decode_usable, encode_depth, keyframe_picture, shrink
+from vpr_audit_ros.images import KEYFRAME_SIDE, decode_depth, decode_usable, encode_depth, shrink
 from vpr_audit_ros.mission import Mission
 from vpr_audit_ros.timeline import Jump, Timeline
 from vpr_audit_ros.types import SECOND, Frame, Keyframe, KeyframeRef
@@ -27,7 +27,7 @@ def make_keyframe(frame: Frame, ref: KeyframeRef) -> Keyframe:
     if frame.depth is not None:
         depth = encode_depth(shrink(decode_depth(frame.depth, frame.depth_scale), KEYFRAME_SIDE, cv2.INTER_NEAREST))
     camera = frame.camera and replace(frame.camera, rectification=(), projection=())  # as the store gives it back
-    return Keyframe(ref, keyframe_picture(frame.image), frame.frame_id, depth, camera, frame.base_T_camera)
+    return Keyframe(ref, frame.picture, frame.frame_id, depth, camera, frame.base_T_camera)
 
 
 class KeyframeSelector:
@@ -62,6 +62,14 @@ class KeyframeSelector:
             self.latest_stamp, self._looked_at, self._glanced_at = None, -math.inf, -math.inf
         self.strays += jump == Jump.UNDONE
         return frames
+
+    def likely(self, frames: Iterable[Frame]) -> Iterator[Frame]:
+        """Those that select() will take if the robot keeps moving. None while it stands."""
+        looked_at = self._looked_at
+        for frame in frames if self.last and self.last.stamp == looked_at else ():
+            if frame.stamp - looked_at >= max(self._interval, 1):
+                looked_at = frame.stamp
+                yield frame
 
     def select(self, frame: Frame) -> Keyframe | None:
         """None for a frame that adds nothing. Raises ImageError for one that cannot be used."""

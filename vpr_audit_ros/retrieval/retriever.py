@@ -118,8 +118,8 @@ class Retriever:
     def ranking(self, query: Keyframe, features: Features, nearest: np.ndarray, count: int) -> Ranking:
         """The nearest keyframes that could be proposed, with the distances of their descriptors."""
         rows = nearest[self._list(query.ref, nearest).eligible][:count]
-        descriptor = features.descriptor.astype(np.float32)
-        return [(float(np.linalg.norm(self.store.descriptor(row) - descriptor)), self.store.ref(row)) for row in rows]
+        found = zip(self.store.descriptors_of(rows), rows, strict=True)
+        return [(float(np.linalg.norm(each - features.descriptor)), self.store.ref(row)) for each, row in found]
 
     def _see(self, ref: KeyframeRef, features: Features) -> View:
         if self._stream is None or self._stream.run != ref.run:
@@ -146,7 +146,7 @@ class Retriever:
         self._findings = Findings(view.ignored)
         if not shortlist.eligible.any():
             return [], None, surveyed.spot if surveyed else None
-        similarity = self._descriptors(shortlist.rows) @ features.descriptor.astype(np.float32)
+        similarity = self.store.descriptors_of(shortlist.rows) @ features.descriptor.astype(np.float32)
         if features.patches is None:
             standing = _by_descriptor(similarity)
         else:
@@ -207,11 +207,8 @@ class Retriever:
     ) -> tuple[Standing, np.ndarray, np.ndarray]:
         """Also each entry's count of matched patches, and its rivals."""
         coherent = self._match(digest, patches, shortlist.rows) & ~ignored
-        rivals = shortlist.rivals(self._descriptors(shortlist.rows))
+        rivals = shortlist.rivals(self.store.descriptors_of(shortlist.rows))
         return stand_out(coherent, distinctness(patches), rivals), coherent.sum(1), rivals
-
-    def _descriptors(self, rows: np.ndarray) -> np.ndarray:
-        return np.stack([self.store.descriptor(row) for row in rows]).astype(np.float32)
 
     def _shortlist(self, query: KeyframeRef, view: View, nearest: np.ndarray) -> Shortlist:
         rows = nearest
@@ -235,7 +232,7 @@ class Retriever:
         return Shortlist(rows, places, positions, ~recent)
 
     def _match(self, digest: str, patches: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        key = ("matches", self.describer.name, digest, [self.store.digest(row) for row in rows])
+        key = ("matches", self.describer.name, digest, self.store.digests(rows))
         return self._cache(key, lambda: match_patches(patches, [self.store.patches(row) for row in rows]))
 
     def _upgrade_map(self) -> None:

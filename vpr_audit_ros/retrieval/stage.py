@@ -1,11 +1,12 @@
 """The retrieval stage, as the node and the Python API both run it: frames in, candidates out."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from vpr_audit_ros.cache import Cache
-from vpr_audit_ros.images import keyframe_picture
+from vpr_audit_ros.errors import ImageError
+from vpr_audit_ros.images import Picture, keyframe_picture
 from vpr_audit_ros.mission import Mission
 from vpr_audit_ros.retrieval.external import Matches
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
@@ -46,6 +47,10 @@ class Retrieval:
         self._repeats = Repeats(self._store, settings.recent_keyframes)
         self.matches = Matches(settings, self._store, self.selector, self.retriever.weigh_match)
 
+    def expect(self, frames: Iterable[Frame]) -> None:
+        """A hint at the frames that wait, the next one first. It changes no result."""
+        self.retriever.describer.expect(_pictures_of(self.selector.likely(frames)))
+
     def process(self, frame: Frame) -> Retrieved:
         """Raises ImageError for a frame that cannot be used."""
         keyframe, retriever = self.selector.select(frame), self.retriever
@@ -77,3 +82,10 @@ class Retrieval:
     def close(self) -> None:
         with contextlib.closing(self._store):
             self._store.remove(self._repeats.take(everything=True))
+
+
+def _pictures_of(frames: Iterable[Frame]) -> Iterator[Picture]:
+    for frame in frames:
+        if frame.right is None:  # rectification may yet change a stereo frame's
+            with contextlib.suppress(ImageError):  # process() will say so
+                yield frame.picture

@@ -15,7 +15,7 @@ from vpr_audit_ros.retrieval.closure_table import ClosureTable
 from vpr_audit_ros.retrieval.shortlist import Findings
 from vpr_audit_ros.types import PATCHES, Camera, Features, Keyframe, KeyframeRef
 
-if TYPE_CHECKING:  # a replay's log keeps a store, and needs no torch for that
+if TYPE_CHECKING:  # a replay's log keeps a store, and needs no model for that
     from vpr_audit_ros.retrieval.stream import View
 
 _SCHEMA = """
@@ -196,8 +196,8 @@ class KeyframeStore:
     def latest(self) -> KeyframeRef | None:
         return self.ref(self.next_row - 1) if self.next_row else None
 
-    def digest(self, row: int) -> str:
-        return self._one("digest", "keyframes", row)[0]
+    def digests(self, rows: np.ndarray) -> list[str]:
+        return self._column("digest", rows)
 
     def last_position(self) -> float:
         return self._db.execute("SELECT coalesce((SELECT position FROM views ORDER BY row DESC), 0)").fetchone()[0]
@@ -215,8 +215,8 @@ class KeyframeStore:
     def patches(self, row: int) -> np.ndarray:
         return np.frombuffer(self._one("patches", "patches", row)[0], np.int8).reshape(PATCHES, -1)
 
-    def descriptor(self, row: int) -> np.ndarray:
-        return np.frombuffer(self._one("descriptor", "keyframes", row)[0], "<f2")
+    def descriptors_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.array([np.frombuffer(blob, "<f2") for blob in self._column("descriptor", rows)], np.float32)
 
     def descriptors(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """All of them with their rows, a block at a time."""
@@ -243,6 +243,10 @@ class KeyframeStore:
             {"first": stamp - tolerance, "last": min(stamp + tolerance, 2**63 - 1), "stamp": stamp, "run": run},
         ).fetchone()
         return found and found[0]
+
+    def _column(self, name: str, rows: np.ndarray) -> list:
+        query = f"SELECT {name} FROM json_each(?) JOIN keyframes ON row = value ORDER BY key"
+        return [value for (value,) in self._db.execute(query, (json.dumps(rows.tolist()),))]
 
     def _one(self, columns: str, table: str, row: int) -> tuple:
         found = self._db.execute(f"SELECT {columns} FROM {table} WHERE row = ?", (int(row),)).fetchone()

@@ -1,13 +1,13 @@
 """What a vision-language model is asked, and how its reply is read."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
-from qwen_vl_utils import smart_resize
 
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.files import read_text
@@ -15,7 +15,8 @@ from vpr_audit_ros.files import read_text
 ANSWER_START = '{"is_same_place":'
 """Ends at the colon: a trailing space would be a token of its own."""
 REASONING_START = ', "reasoning": "'
-_TOKEN_SIDE = 28
+TOKEN_SIDE = 28
+_LEAST_TOKENS = 4
 
 
 class InvalidReply(AuditError):
@@ -38,14 +39,16 @@ def conversation(instructions: str, query: dict[str, Any], reference: dict[str, 
     return [{"role": "user", "content": [first, query, second, reference, {"type": "text", "text": "\nSame place?"}]}]
 
 
-def fit_to_tokens(rgb: np.ndarray, max_tokens: int) -> Image.Image:
-    height, width = rgb.shape[:2]
-    # smart_resize refuses a very thin image, or rounds its side to zero, so that is stretched first.
-    thinnest = max(height, width) // min(max_tokens, 100) + 1
-    size = smart_resize(
-        max(height, thinnest), max(width, thinnest), _TOKEN_SIDE, 4 * _TOKEN_SIDE**2, max_tokens * _TOKEN_SIDE**2
-    )
-    return Image.fromarray(rgb).resize(size[::-1], Image.Resampling.BICUBIC)
+def fit_to_tokens(rgb: np.ndarray, max_tokens: int, side: int = TOKEN_SIDE) -> Image.Image:
+    """Resized to whole tokens of that side, as Qwen's own tools do. Those need torch, and lose a very thin image."""
+    tokens = np.array(rgb.shape[:2]) / side
+    grid = np.rint(tokens).clip(1)
+    if grid.prod() > max_tokens:
+        grid = np.floor(tokens * np.sqrt(max_tokens / tokens.prod())).clip(1, max_tokens)
+    elif grid.prod() < _LEAST_TOKENS:
+        grid = np.ceil(tokens * np.sqrt(_LEAST_TOKENS / tokens.prod())).clip(1, math.isqrt(max_tokens))
+    rows, columns = grid.astype(int).tolist()
+    return Image.fromarray(rgb).resize((columns * side, rows * side), Image.Resampling.BICUBIC)
 
 
 def parse_reply(text: str) -> tuple[bool, str]:

@@ -1,0 +1,57 @@
+"""Building small graphs for ONNX Runtime, which has quick 8-bit kernels for both x86 and Arm."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, on import; without it the runtime reports to its maker
+import onnxruntime
+
+_MOST_THREADS = 8
+"""More would only take cores from the robot's other work."""
+_RUNTIMES_OWN = {"MatMulIntegerToFloat", "MultiHeadAttention", "Gelu"}
+
+Value = str
+"""The name of a node's output."""
+
+
+def thread_count() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(asked) if asked.isdecimal() and int(asked) else min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+
+
+class Graph:
+    def __init__(self, inputs: Mapping[Value, tuple[type, Sequence[int | None]]]) -> None:
+        """Each input has a type and a shape."""
+        self._inputs = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(kind)), shape)
+            for name, (kind, shape) in inputs.items()
+        ]
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+
+    def __call__(self, operator: str, *operands: Any, **attributes: Any) -> Value:
+        """An operand is a Value, a constant, or "" for one that is left out."""
+        names = [each if isinstance(each, Value) else self._constant(np.asarray(each)) for each in operands]
+        result, domain = f"node{len(self._nodes)}", "com.microsoft" if operator in _RUNTIMES_OWN else ""
+        self._nodes.append(helper.make_node(operator, names, [result], domain=domain, **attributes))
+        return result
+
+    def compile(self, *outputs: Value) -> Any:
+        results = [helper.make_empty_tensor_value_info(name) for name in outputs]
+        graph = helper.make_graph(self._nodes, "graph", self._inputs, results, self._constants)
+        versions = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = thread_count(), 3
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the robot's SLAM needs the cores
+        onnxruntime.disable_telemetry_events()  # in case the user's program imported it first
+        model = helper.make_model(graph, opset_imports=versions, ir_version=9)
+        return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+    def _constant(self, array: np.ndarray) -> Value:
+        name = f"constant{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(array.astype("f4") if array.dtype.kind == "f" else array, name))
+        return name

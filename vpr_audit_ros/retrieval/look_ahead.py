@@ -1,0 +1,44 @@
+"""Describing the next images while the last one is matched, which would otherwise leave a core idle."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from vpr_audit_ros.images import Picture
+from vpr_audit_ros.models.onnx_graphs import thread_count
+from vpr_audit_ros.types import Features
+
+T = TypeVar("T")
+_AT_ONCE = 2
+
+
+class LookAhead:
+    """What is expected is only a hint: it changes no result, and an error still comes when its image is asked for."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(_AT_ONCE, "describer") if thread_count() > 1 else None
+        self._started: dict[Picture, Future[Features]] = {}
+
+    def expect(self, images: Iterable[Picture], describe: Callable[[Picture], Features]) -> None:
+        """The images that will be asked for next, in order. Earlier guesses that are not among them are given up."""
+        if self._pool is not None:
+            before, wanted = self._started, dict.fromkeys(itertools.islice(images, _AT_ONCE + 1))
+            self._started = {image: before.pop(image, None) or self._pool.submit(describe, image) for image in wanted}
+            for future in before.values():
+                future.cancel()
+
+    def take(self, image: Picture) -> Features | None:
+        future = self._started.pop(image, None)
+        return None if future is None else future.result()
+
+
+def with_upcoming(items: Iterable[T], count: int = _AT_ONCE + 1) -> Iterator[list[T]]:
+    """For each item, a list of `count` that starts with it. The last lists are shorter."""
+    rest = iter(items)
+    window = deque(itertools.islice(rest, count))
+    while window:
+        yield list(window)
+        window.popleft()
+        window.extend(itertools.islice(rest, 1))
