@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 import diskcache
 
 T = TypeVar("T")
+_STORAGE = {"eviction_policy": "none", "disk_min_file_size": 2**20}  # its files are written a line at a time
 
 
 class Cache:
     def __init__(self, folder: Path | None = None) -> None:
-        self._disk = None if folder is None else diskcache.Cache(folder, eviction_policy="none")
+        self._disk = None if folder is None else diskcache.Cache(folder, **_STORAGE)
 
     def get(self, key: tuple) -> Any:
         return None if self._disk is None else self._disk.get(self._hash(key))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from vpr_audit_ros.models.onnx_graphs import Graph, Value
+from vpr_audit_ros.models.onnx_graphs import Graph, Program, Value
 from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS
 
 _WEIGHT_LEVELS = 63
@@ -37,11 +37,11 @@ def can_run(config: Mapping[str, Any], weights: Mapping[str, np.ndarray]) -> boo
 
 class OnnxDino:
     def __init__(self, config: Mapping[str, Any], weights: Mapping[str, np.ndarray]) -> None:
-        self._session = _Builder(config, weights).build()
+        self._run = _Builder(config, weights).build()
 
     def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
         patches = pixels.reshape(ROWS, 14, COLUMNS, 14, 3).swapaxes(1, 2).reshape(1, PATCHES, -1)
-        return [rows[0, -PATCHES:] for rows in self._session.run(None, {"patches": patches})]
+        return [rows[0, -PATCHES:] for rows in self._run(patches=patches)]
 
 
 class _Builder:
@@ -52,7 +52,7 @@ class _Builder:
         self._out_of_stream = rotation.astype(np.float32)
         self._into_stream = self._out_of_stream - self._out_of_stream.mean(0)  # it also takes LayerNorm's mean out
 
-    def build(self) -> Any:
+    def build(self) -> Program:
         """Its outputs are the last layer's tokens, and the last two layers' value projections."""
         stream, values = self._embed(), []
         for layer in (f"encoder.layer.{depth}." for depth in range(self._config["num_hidden_layers"])):

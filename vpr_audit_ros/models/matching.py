@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from vpr_audit_ros.models.dino import LENGTH
-from vpr_audit_ros.models.onnx_graphs import Graph
+from vpr_audit_ros.models.onnx_graphs import Graph, Program
 from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS
 
 _POSITIONS = np.stack(np.divmod(np.arange(PATCHES), COLUMNS)).astype(np.int8)
@@ -45,11 +44,11 @@ def partners_of(query: np.ndarray, references: Sequence[np.ndarray]) -> np.ndarr
 
 def int8_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Of each row of `a` with each of `b`."""
-    return _multiplier().run(None, {"a": a.view(np.uint8) ^ np.uint8(128), "b": np.ascontiguousarray(b.T)})[0]
+    return _multiplier()(a=a.view(np.uint8) ^ np.uint8(128), b=np.ascontiguousarray(b.T))[0]
 
 
 @cache
-def _multiplier() -> Any:
+def _multiplier() -> Program:
     graph = Graph({"a": (np.uint8, (None, None)), "b": (np.int8, (None, None))})  # the quick kernels want it unsigned
     return graph.compile(graph("MatMulInteger", "a", "b", np.uint8(128)))
 

@@ -1,6 +1,7 @@
 """Building small graphs for ONNX Runtime, which has quick 8-bit kernels for both x86 and Arm."""
 
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ import onnxruntime
 _MOST_THREADS = 8
 """More would only take cores from the robot's other work."""
 _RUNTIMES_OWN = {"MatMulIntegerToFloat", "MultiHeadAttention", "Gelu"}
+_caller = threading.local()
 
 Value = str
 """The name of a node's output."""
@@ -21,6 +23,30 @@ Value = str
 def thread_count() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return int(asked) if asked.isdecimal() and int(asked) else min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+
+
+def take_share_of_cores(sharers: int) -> None:
+    """For the calling thread. Programs that run side by side are quicker on cores of their own."""
+    _caller.threads = max(thread_count() // sharers, 1)
+
+
+class Program:
+    def __init__(self, model: bytes) -> None:
+        self._model, self._lock = model, threading.Lock()
+        self._sessions: dict[int, Any] = {}
+
+    def __call__(self, **inputs: np.ndarray) -> list[np.ndarray]:
+        threads = getattr(_caller, "threads", 0) or thread_count()
+        with self._lock:
+            session = self._sessions.get(threads) or self._sessions.setdefault(threads, self._start(threads))
+        return session.run(None, inputs)
+
+    def _start(self, threads: int) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the robot's SLAM needs the cores
+        onnxruntime.disable_telemetry_events()  # in case the user's program imported it first
+        return onnxruntime.InferenceSession(self._model, options, providers=["CPUExecutionProvider"])
 
 
 class Graph:
@@ -40,16 +66,11 @@ class Graph:
         self._nodes.append(helper.make_node(operator, names, [result], domain=domain, **attributes))
         return result
 
-    def compile(self, *outputs: Value) -> Any:
+    def compile(self, *outputs: Value) -> Program:
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self._nodes, "graph", self._inputs, results, self._constants)
         versions = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = thread_count(), 3
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the robot's SLAM needs the cores
-        onnxruntime.disable_telemetry_events()  # in case the user's program imported it first
-        model = helper.make_model(graph, opset_imports=versions, ir_version=9)
-        return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        return Program(helper.make_model(graph, opset_imports=versions, ir_version=9).SerializeToString())
 
     def _constant(self, array: np.ndarray) -> Value:
         name = f"constant{len(self._constants)}"

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from vpr_audit_ros.images import Picture
-from vpr_audit_ros.models.onnx_graphs import thread_count
+from vpr_audit_ros.models.onnx_graphs import take_share_of_cores, thread_count
 from vpr_audit_ros.types import Features
 
 T = TypeVar("T")
@@ -18,16 +18,20 @@ class LookAhead:
     """What is expected is only a hint: it changes no result, and an error still comes when its image is asked for."""
 
     def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(_AT_ONCE, "describer") if thread_count() > 1 else None
+        self._pool = ThreadPoolExecutor(_AT_ONCE, "describer", take_share_of_cores, (_AT_ONCE,))
         self._started: dict[Picture, Future[Features]] = {}
 
     def expect(self, images: Iterable[Picture], describe: Callable[[Picture], Features]) -> None:
         """The images that will be asked for next, in order. Earlier guesses that are not among them are given up."""
-        if self._pool is not None:
-            before, wanted = self._started, dict.fromkeys(itertools.islice(images, _AT_ONCE + 1))
-            self._started = {image: before.pop(image, None) or self._pool.submit(describe, image) for image in wanted}
-            for future in before.values():
-                future.cancel()
+        before, wanted = self._started, dict.fromkeys(itertools.islice(images, _AT_ONCE + 1))
+        is_worth_it = len(wanted) > 1 and thread_count() > 1  # a lone image is done soonest by all the cores
+        self._started = {
+            image: before.pop(image, None) or self._pool.submit(describe, image)
+            for image in wanted
+            if is_worth_it or image in before
+        }
+        for future in before.values():
+            future.cancel()
 
     def take(self, image: Picture) -> Features | None:
         future = self._started.pop(image, None)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from vpr_audit_ros.database import open_database
 from vpr_audit_ros.errors import AuditError
@@ -58,6 +59,7 @@ class KeyframeStore:
         made_with = {"format version": "2"} | ({} if describer is None else {"describer": describer})
         older = {"format version": "1", "describer": "none"}  # that format described nothing for another recognizer
         self._db = open_database(file, _SCHEMA, made_with, older, read_only, _LARGE_TABLES)
+        self._patches: LRUCache[int, np.ndarray] = LRUCache(128)  # one query's short list is much like the last
         self.made_with, self.closures = self._db.found_with, ClosureTable(self._db)
         self.next_row = self._db.execute("SELECT coalesce(max(row) + 1, 0) FROM keyframes").fetchone()[0]
 
@@ -213,7 +215,9 @@ class KeyframeStore:
         return places.astype(int), positions, recent.astype(bool)
 
     def patches(self, row: int) -> np.ndarray:
-        return np.frombuffer(self._one("patches", "patches", row)[0], np.int8).reshape(PATCHES, -1)
+        if row not in self._patches:
+            self._patches[row] = np.frombuffer(self._one("patches", "patches", row)[0], np.int8).reshape(PATCHES, -1)
+        return self._patches[row]
 
     def descriptors_of(self, rows: np.ndarray) -> np.ndarray:
         return np.array([np.frombuffer(blob, "<f2") for blob in self._column("descriptor", rows)], np.float32)
