@@ -29,20 +29,21 @@ def main(folder: Path, rate: float) -> None:
         rclpy.init(args=[])
         node = rclpy.create_node("camera", namespace=processes.namespace)
         publisher = node.create_publisher(CompressedImage, "image", RELIABLE)
-        reports: list[msg.FrameReport] = []
-        node.create_subscription(msg.FrameReport, "frames", reports.append, RELIABLE)
+        keyframes: list[float] = []
+        node.create_subscription(msg.FrameReport, "frames", lambda m: m.run and keyframes.append(time.monotonic()), RELIABLE)
         node.create_subscription(
             msg.Verdict, "decisions", lambda m: delays.append(time.time_ns() - read_stamp(m.query_stamp)), RELIABLE
         )
         due = time.monotonic() + 20  # for the models to load
         for file in [*files, *[None] * int(3 * rate)]:
             while time.monotonic() < due:
-                rclpy.spin_once(node, timeout_sec=0.01)
+                rclpy.spin_once(node, timeout_sec=max(due - time.monotonic(), 0))
             due += 1 / rate
             if file:
                 publisher.publish(image_message(Picture.read(file), header(time.time_ns())))
     median, worst = np.percentile(delays, [50, 100]) / 1e6
-    print(f"{sum(bool(report.run) for report in reports)} keyframes of {len(files)} frames at {rate:g} Hz")
+    print(f"{len(keyframes)} keyframes of {len(files)} frames at {rate:g} Hz")
+    print(f"{(len(keyframes) - 1) / (keyframes[-1] - keyframes[0]):.1f} keyframes a second")
     print(f"capture to decision: median {median:.0f} ms, worst {worst:.0f} ms")
 
 

@@ -91,7 +91,7 @@ class RetrievalNode(AuditNode):
             retrieval.hear_closure(read_closure(self._closures.popleft()))
 
     def _take(self, frame: Frame, retrieval: Retrieval) -> None:
-        retrieval.expect([frame, *self._frames.waiting()])
+        self._frames.keep_until(retrieval.expect([frame, *self._frames.waiting()]))
         ready = retrieval.selector.in_order(frame)
         if retrieval.selector.strays > self.counts["stray stamps"]:
             self.counts["stray stamps"] = retrieval.selector.strays

@@ -1,5 +1,6 @@
 """The frames that wait for retrieval."""
 
+import threading
 import time
 from collections import deque
 
@@ -15,11 +16,14 @@ class Backlog:
     def __init__(self, settings: Settings) -> None:
         self._tolerance, self._for_matches = settings.match_tolerance * SECOND, settings.recognizer == "matches"
         self._frames: deque[tuple[Frame, float]] = deque(maxlen=_BURST if self._for_matches else _USUAL)
+        self._begun: deque[tuple[Frame, float]] = deque()
+        """Those that are being described already. They come first, and no newer frame pushes them out."""
+        self._lock = threading.Lock()
         self._last_heard = self._last_kept = 0
         self.overtaken = 0
 
     def __len__(self) -> int:
-        return len(self._frames)
+        return len(self._begun) + len(self._frames)
 
     def add(self, frame: Frame) -> bool:
         """False if a match may now find no image. Keyframes that the user chose are kept, even in a burst."""
@@ -28,18 +32,27 @@ class Backlog:
         if is_video and len(self) >= _USUAL and 0 < gap < self._tolerance * len(self) / _USUAL:
             self.overtaken += 1
             return gap < 2 * self._tolerance
-        is_full = len(self) == self._frames.maxlen
+        with self._lock:
+            is_full = len(self._frames) == self._frames.maxlen
+            self._frames.append((frame, time.monotonic()))
         self.overtaken += is_full
-        self._frames.append((frame, time.monotonic()))
         self._last_kept = frame.stamp
         return not (is_full and self._for_matches)
 
     def waiting(self) -> list[Frame]:
-        return [frame for frame, _ in self._frames.copy()]  # a copy, as another thread adds to it
+        with self._lock:
+            return [frame for frame, _ in (*self._begun, *self._frames)]
+
+    def keep_until(self, last: Frame | None) -> None:
+        with self._lock:
+            while any(frame is last for frame, _ in self._frames):
+                self._begun.append(self._frames.popleft())
 
     def take(self) -> Frame:
-        return self._frames.popleft()[0]
+        with self._lock:
+            return (self._begun or self._frames).popleft()[0]
 
     def done_until(self) -> float:
         """Every frame that arrived before this time has been taken."""
-        return self._frames[0][1] if self._frames else time.monotonic()
+        with self._lock:
+            return (self._begun or self._frames)[0][1] if self else time.monotonic()

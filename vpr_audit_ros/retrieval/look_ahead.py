@@ -12,6 +12,8 @@ from vpr_audit_ros.types import Features
 
 T = TypeVar("T")
 _AT_ONCE = 2
+WINDOW = _AT_ONCE + 1
+"""How many images are worth expecting."""
 
 
 class LookAhead:
@@ -23,7 +25,7 @@ class LookAhead:
 
     def expect(self, images: Iterable[Picture], describe: Callable[[Picture], Features]) -> None:
         """The images that will be asked for next, in order. Earlier guesses that are not among them are given up."""
-        before, wanted = self._started, dict.fromkeys(itertools.islice(images, _AT_ONCE + 1))
+        before, wanted = self._started, dict.fromkeys(images)
         is_worth_it = len(wanted) > 1 and thread_count() > 1  # a lone image is done soonest by all the cores
         self._started = {
             image: before.pop(image, None) or self._pool.submit(describe, image)
@@ -38,7 +40,7 @@ class LookAhead:
         return None if future is None else future.result()
 
 
-def with_upcoming(items: Iterable[T], count: int = _AT_ONCE + 1) -> Iterator[list[T]]:
+def with_upcoming(items: Iterable[T], count: int = WINDOW) -> Iterator[list[T]]:
     """For each item, a list of `count` that starts with it. The last lists are shorter."""
     rest = iter(items)
     window = deque(itertools.islice(rest, count))

@@ -1,15 +1,16 @@
 """The retrieval stage, as the node and the Python API both run it: frames in, candidates out."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from vpr_audit_ros.cache import Cache
-from vpr_audit_ros.errors import ImageError
-from vpr_audit_ros.images import Picture, keyframe_picture
+from vpr_audit_ros.images import keyframe_picture
 from vpr_audit_ros.mission import Mission
 from vpr_audit_ros.retrieval.external import Matches
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
+from vpr_audit_ros.retrieval.look_ahead import WINDOW
 from vpr_audit_ros.retrieval.repeats import Repeats
 from vpr_audit_ros.retrieval.retriever import Ranking, Retriever
 from vpr_audit_ros.settings import Settings
@@ -47,9 +48,11 @@ class Retrieval:
         self._repeats = Repeats(self._store, settings.recent_keyframes)
         self.matches = Matches(settings, self._store, self.selector, self.retriever.weigh_match)
 
-    def expect(self, frames: Iterable[Frame]) -> None:
-        """A hint at the frames that wait, the next one first. It changes no result."""
-        self.retriever.describer.expect(_pictures_of(self.selector.likely(frames)))
+    def expect(self, frames: Iterable[Frame]) -> Frame | None:
+        """A hint at the frames that wait, the next one first. It gives the last of them on which work may begin."""
+        likely = list(itertools.islice(filter(_has_its_picture, self.selector.likely(frames)), WINDOW))
+        self.retriever.describer.expect([frame.picture for frame in likely])
+        return likely[-1] if likely else None
 
     def process(self, frame: Frame) -> Retrieved:
         """Raises ImageError for a frame that cannot be used."""
@@ -84,8 +87,8 @@ class Retrieval:
             self._store.remove(self._repeats.take(everything=True))
 
 
-def _pictures_of(frames: Iterable[Frame]) -> Iterator[Picture]:
-    for frame in frames:
-        if frame.right is None:  # rectification may yet change a stereo frame's
-            with contextlib.suppress(ImageError):  # process() will say so
-                yield frame.picture
+def _has_its_picture(frame: Frame) -> bool:
+    try:
+        return frame.right is None and bool(frame.picture)  # rectification may yet change a stereo frame's
+    except Exception:  # process() will say why, and must not lose an earlier frame to it
+        return False
