@@ -30,7 +30,9 @@ def main(folder: Path, rate: float) -> None:
         node = rclpy.create_node("camera", namespace=processes.namespace)
         publisher = node.create_publisher(CompressedImage, "image", RELIABLE)
         keyframes: list[float] = []
-        node.create_subscription(msg.FrameReport, "frames", lambda m: m.run and keyframes.append(time.monotonic()), RELIABLE)
+        node.create_subscription(
+            msg.FrameReport, "frames", lambda m: keyframes.extend([time.monotonic()] * bool(m.run)), RELIABLE
+        )
         node.create_subscription(
             msg.Verdict, "decisions", lambda m: delays.append(time.time_ns() - read_stamp(m.query_stamp)), RELIABLE
         )

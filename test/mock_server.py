@@ -29,6 +29,19 @@ def honest(request, reasoning="by colour"):
     return verdict(same_colours(*images_of(request)), reasoning)
 
 
+def enforcing(pieces):
+    """A server that keeps to the schema, and streams these pieces when it is asked to."""
+
+    def reply(request):
+        if request.get("stream"):
+            return 200, iter(pieces)
+        keys = request["response_format"]["json_schema"]["schema"]["properties"]
+        forced = {name: kind["enum"][0] for name, kind in keys.items() if "enum" in kind}
+        return completion(json.dumps({"is_same_place": False, "reasoning": "whole"} | forced))
+
+    return reply
+
+
 class MockServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -58,12 +71,22 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         self.server.keys.append(self.headers["Authorization"])
         status, body, *headers = self.server.reply(request)
+        if not isinstance(body, dict | list | str):
+            return self._stream(body)
         data = json.dumps(body).encode()
         self.send_response(status)
         for name, value in [("Content-Type", "application/json"), ("Content-Length", len(data)), *headers]:
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)
+
+    def _stream(self, pieces):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        for piece in pieces:
+            choice = {"delta": {"content": piece}} if isinstance(piece, str) else {"delta": {}} | piece
+            self.wfile.write(f"data: {json.dumps({'choices': [choice]})}\n\n".encode())
 
     def log_message(self, *_):
         pass

@@ -15,7 +15,7 @@ from vpr_audit_ros.images import encode_jpeg
 from vpr_audit_ros.settings import Settings
 
 PROMPT = "Answer is_same_place."
-REPLIES = {True: f' true{REASONING_START}both look alike"}}', False: f' false{REASONING_START}they plainly differ"}}'}
+REPLIES = {True: f' true{REASONING_START}both look alike"', False: f' false{REASONING_START}they plainly differ"'}
 SIZES = ((scenes.street, (112, 84)), (scenes.room, (56, 168)), (scenes.mountains, (196, 56)))
 MIXED = [
     Pair(*images)
@@ -23,7 +23,7 @@ MIXED = [
 ]
 
 
-def shrunken_model(tokenizer, spread=0.02, layers=2, blocks=2, full_blocks=(1,)):
+def shrunken_model(tokenizer, spread=0.02, layers=2, blocks=2, full_blocks=(1,), **text):
     ids = tokenizer.convert_tokens_to_ids
     config = Qwen2_5_VLConfig(
         text_config={
@@ -31,9 +31,10 @@ def shrunken_model(tokenizer, spread=0.02, layers=2, blocks=2, full_blocks=(1,))
             "num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": spread,
             "rope_parameters": {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]},
             "bos_token_id": None, "eos_token_id": ids("<|im_end|>"),
-        },
+        } | text,
         vision_config={
-            "depth": blocks, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 64,
+            "depth": blocks, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2,
+            "out_hidden_size": text.get("hidden_size", 64),
             "fullatt_block_indexes": list(full_blocks), "initializer_range": spread,
         },
         image_token_id=ids("<|image_pad|>"), video_token_id=ids("<|video_pad|>"),
@@ -59,30 +60,36 @@ def fit_and_save(folder):
     settings = Settings(model=str(folder), prompt_file=str(folder / "prompt.txt"), max_image_tokens=6)
     processor = stand_in_processor(" ".join([PROMPT, *REPLIES.values()]))
     model = shrunken_model(processor.tokenizer, spread=0.1)
-    engine, rng = PlainEngine(model, processor, PROMPT, settings), np.random.default_rng(0)
-    drawn = [scenes.street(), scenes.room(), scenes.mountains()]
-
-    def example(a, b):
-        views = (scenes.photograph(drawn[i], rng.uniform(0, 0.03), rng.uniform(0.97, 1.13), 9) for i in (a, b))
-        return engine.inputs(Pair(*views), ANSWER_START + REPLIES[a == b])
-
-    pairs = [*itertools.product(range(3), repeat=2), (0, 0), (1, 1), (2, 2)]
-    examples = [[example(*pair) for pair in pairs] for _ in range(6)]
-    batches = [{key: torch.cat([each[key] for each in group]) for key in group[0]} for group in examples]
-    length = len(processor.tokenizer.encode(REPLIES[True]))
-    model.model.visual.requires_grad_(False)
-    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    for batch in itertools.islice(itertools.cycle(batches), 1500):
-        logits = model(**batch).logits[:, -length - 1 : -1]
-        losses = torch.nn.functional.cross_entropy(logits.mT, batch["input_ids"][:, -length:], reduction="none")
-        if losses.max() < 0.02:
-            break
-        optimizer.zero_grad()
-        (losses.mean() + losses[:, 0].mean()).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-    else:
-        raise AssertionError("the tiny model did not learn")
+    fit(model, [PlainEngine(model, processor, PROMPT, settings)], ANSWER_START, "")
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return settings
+
+
+def fit(model, engines, given, written, noise=0.0):
+    """Each engine has a form of the prompt. The reply's start is `given` to the model, or `written` by it."""
+    rng, tokenizer = np.random.default_rng(0), engines[0].processor.tokenizer
+    drawn = [scenes.street(), scenes.room(), scenes.mountains()]
+
+    def example(engine, a, b):
+        views = (scenes.photograph(drawn[i], rng.uniform(0, 0.03), rng.uniform(0.97, 1.13), 9) for i in (a, b))
+        return engine.inputs(Pair(*views), given + written + REPLIES[a == b] + "}<|im_end|>")
+
+    pairs = [*itertools.product(range(3), repeat=2), (0, 0), (1, 1), (2, 2)]
+    examples = [[example(engine, *pair) for pair in pairs] for engine in engines * (6 // len(engines))]
+    batches = [{key: torch.cat([each[key] for each in group]) for key in group[0]} for group in examples]
+    length, verdict = len(tokenizer.encode(written + REPLIES[True])) + 2, len(tokenizer.encode(written))
+    model.model.visual.requires_grad_(False)
+    optimizer, in_a_row = torch.optim.Adam(model.parameters(), 3e-3 if not noise else 1e-3), 0
+    for batch in itertools.islice(itertools.cycle(batches), 1500):
+        pixels = batch["pixel_values"] + noise * torch.randn_like(batch["pixel_values"])
+        logits = model(**{**batch, "pixel_values": pixels}).logits[:, -length - 1 : -1]
+        losses = torch.nn.functional.cross_entropy(logits.mT, batch["input_ids"][:, -length:], reduction="none")
+        in_a_row = in_a_row + 1 if losses.max() < 0.02 else 0
+        if in_a_row == len(engines):
+            return
+        optimizer.zero_grad()
+        (losses.mean() + losses[:, verdict].mean()).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+    raise AssertionError("the tiny model did not learn")

@@ -276,7 +276,11 @@ def audit_pair(
         files = parsed.prompt_file and read_text(Path(parsed.prompt_file)), read_mask(parsed.mask).tobytes()
         auditor = _kept_auditor(parsed, files)
     candidate = auditor.measure(Candidate("pair", keyframes[0], keyframes[1]))
-    return verdict_of(candidate, auditor.audit([candidate])[0].finish(), auditor.judge)
+    (ruling,) = auditor.audit([candidate])
+    if doubt := auditor.self_test.doubt:  # no later frame will come to test it on
+        _kept_auditor.cache_clear()
+        raise auditor.self_test.refusal(doubt)
+    return verdict_of(candidate, ruling.finish(), auditor.judge)
 
 
 @lru_cache(maxsize=1)

@@ -11,17 +11,9 @@ from typing import Any
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.mission import Mission
 from vpr_audit_ros.parameter_files import Parameters
-from vpr_audit_ros.topics import camera_info_beside
+from vpr_audit_ros.topics import INPUT_TOPICS, with_camera_infos
 
 _BACKENDS = ("none", "gtsam", "rtabmap", "swarm_slam")
-_TOPICS = {
-    "image": "The camera: Image, CompressedImage, FFMPEGPacket or CompressedVideo",
-    "depth": "Depth aligned with the camera; gives closures a pose",
-    "camera_info": "The camera's calibration; by default beside image_topic",
-    "right": "The right camera of a stereo pair, in place of depth",
-    "right_camera_info": "Its calibration; by default beside right_topic",
-    "odom": "Odometry; closures are tested against it",
-}
 _TEXTS = {
     "judge": "vlm (the default), server, geometric, or your own as module:Class",
     "model": "Hub name or folder of the VLM, or its name on the server",
@@ -50,7 +42,7 @@ _OTHERS = {
     "name_prefix": "Goes before the name of each node",
     "rtabmap_namespace": "Where RTAB-Map's node is; by default /rtabmap",
 }
-ARGUMENTS = {f"{name}_topic": text for name, text in _TOPICS.items()} | _TEXTS | _SWITCHES | _OTHERS
+ARGUMENTS = {f"{name}_topic": text for name, text in INPUT_TOPICS.items()} | _TEXTS | _SWITCHES | _OTHERS
 """An empty one counts as not given, which leaves params_file in charge."""
 
 _FIRST_DELAY, _LONGEST_DELAY, _HEALTHY_RUN = 1.0, 30.0, 60.0
@@ -79,10 +71,7 @@ def plan_nodes(arguments: Mapping[str, str], file: Parameters, mission: Mission)
     if backend == "swarm_slam" or audits_theirs or given["matches"]:
         settings["recognizer"] = "matches"
 
-    topics = {name: given[f"{name}_topic"] for name in _TOPICS if given[f"{name}_topic"]}
-    for camera, info in (("image", "camera_info"), ("right", "right_camera_info")):
-        if camera in topics:
-            topics.setdefault(info, camera_info_beside(topics[camera]))
+    topics = with_camera_infos({name: given[f"{name}_topic"] for name in INPUT_TOPICS if given[f"{name}_topic"]})
     # The player applies these to what it publishes.
     applied = (
         ["odom_frame", "depth_scale", *(["camera_mounting"] if backend in ("none", "gtsam") else [])]
@@ -105,7 +94,8 @@ def plan_nodes(arguments: Mapping[str, str], file: Parameters, mission: Mission)
     nodes = [node(role, node_topics) for role in roles]
     if given["bag"]:
         replay = {
-            name: given[name] for name in ("bag", "frame_rate", "matches", *(f"{topic}_topic" for topic in _TOPICS))
+            name: given[name]
+            for name in ("bag", "frame_rate", "matches", *(f"{topic}_topic" for topic in INPUT_TOPICS))
         }
         replay |= for_player
         nodes.append(

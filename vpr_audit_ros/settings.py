@@ -47,7 +47,9 @@ class Settings(BaseModel):
     prompt_file: str = setting("", "A text file whose instructions replace the built-in prompt")
     device: str = setting("auto", "auto, cpu, cuda, cuda:1 and so on")
     precision: Literal["auto", "float32", "bfloat16", "nf4"] = setting("auto", "Of the VLM's weights")
-    max_image_tokens: int = setting(400, "Most VLM tokens (28 by 28 pixels each) for one image", ge=4, le=4096)
+    max_image_tokens: int = setting(
+        400, "Most VLM tokens for one image; Qwen2.5-VL's are 28 by 28 pixels", ge=4, le=4096
+    )
     max_reasoning_tokens: int = setting(120, "Most tokens of reasoning", ge=0, le=32768)
     vision_cache_mb: int = setting(1024, "Memory for the keyframes' vision features", ge=0, le=10**6)
     batch_size: int = setting(0, "Pairs in one pass of the VLM; 0 means 8 on a GPU and 1 on a CPU", ge=0, le=64)
@@ -56,6 +58,9 @@ class Settings(BaseModel):
     server_requests: int = setting(4, "Requests in flight at once", ge=1, le=256)
     server_retries: int = setting(2, "Retries after a time-out, a 429 or a 5xx", ge=0, le=10)
     server_timeout: float = setting(20.0, "Seconds to wait for one reply", gt=0, le=3600)
+    reasoning_effort: Literal["auto", "none", "minimal", "low", "medium", "high"] = setting(
+        "auto", "How long a served model may think before it answers; auto is the least that it allows"
+    )
     skip_hopeless: bool = setting(True, "Spend no VLM call on a candidate that even an accept could not close")
     queue_size: int = setting(64, "Most candidates waiting for the judge", ge=1, le=4096)
     deadline: float = setting(30.0, "Seconds from a candidate's arrival to its decision", gt=0, le=86400)
@@ -130,7 +135,7 @@ class Settings(BaseModel):
             if name not in cls.model_fields:
                 close = difflib.get_close_matches(str(name).lower(), cls.model_fields, n=1)
                 raise AuditError(f"unknown setting '{name}'" + (f"; did you mean '{close[0]}'?" if close else ""))
-        choices = ("recognizer", "describer", "precision", "rectified")
+        choices = ("recognizer", "describer", "precision", "rectified", "reasoning_effort")
         values = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items()}
         try:
             parsed = cls.model_validate({k: str(v).strip().lower() if k in choices else v for k, v in values.items()})

@@ -3,6 +3,14 @@
 The launch file imports this in ROS's own Python, so it uses only the standard library.
 """
 
+INPUT_TOPICS = {
+    "image": "The camera: Image, CompressedImage, FFMPEGPacket or CompressedVideo",
+    "depth": "Depth aligned with the camera; gives closures a pose",
+    "camera_info": "The camera's calibration; by default beside image_topic",
+    "right": "The right camera of a stereo pair, in place of depth",
+    "right_camera_info": "Its calibration; by default beside right_topic",
+    "odom": "Odometry; closures are tested against it",
+}
 _FOR_IMAGES = ("compressed", "zstd", "ffmpeg", "foxglove", "h264", "h265", "compressed_video")
 _FOR_DEPTH = ("compressedDepth", "zstd", "compressed")
 """In the order of our preference. image_transport offers them all on any topic, whether or not they can carry it."""
@@ -26,3 +34,9 @@ def with_each_transport(topic: str, is_depth: bool = False) -> list[str]:
 def camera_info_beside(image_topic: str) -> str:
     folder, slash, _ = without_transport(image_topic).rpartition("/")
     return f"{folder}{slash}camera_info"
+
+
+def with_camera_infos(topics: dict[str, str]) -> dict[str, str]:
+    """Of INPUT_TOPICS: each camera's calibration is beside it, unless it is given."""
+    cameras = {"camera_info": "image", "right_camera_info": "right"}
+    return {info: camera_info_beside(topics[camera]) for info, camera in cameras.items() if camera in topics} | topics

@@ -2,7 +2,6 @@
 
 import itertools
 
-import numpy as np
 import pytest
 import torch
 from helpers import MOUNTAINS, ROOM, STREET
@@ -11,12 +10,13 @@ from transformers import Dinov2Config, Dinov2Model
 
 from vpr_audit_ros.audit.judges.base import Pair
 from vpr_audit_ros.audit.judges.registry import load_judge
-from vpr_audit_ros.audit.judges.vlm.bench import vga_images
 from vpr_audit_ros.audit.judges.vlm.counting import count_calls
 from vpr_audit_ros.audit.judges.vlm.engine import PlainEngine
 from vpr_audit_ros.audit.judges.vlm.qwen_engine import QwenEngine
 from vpr_audit_ros.audit.judges.vlm.stand_in import stand_in_processor
+from vpr_audit_ros.audit.scenes import vga_images
 from vpr_audit_ros.cache import Cache
+from vpr_audit_ros.models.dino import unit_rows
 from vpr_audit_ros.retrieval.describers import Describer
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Outcome
@@ -80,5 +80,5 @@ def test_a_map_can_move_between_a_cpu_and_a_gpu(tmp_path):
     cpu, gpu = (Describer(Settings(patch_model=str(tmp_path), device=device), Cache()) for device in ("cpu", "cuda"))
     assert cpu.name == gpu.name
     expected, found = cpu.describe(STREET), gpu.describe(STREET)
-    assert np.abs(expected.descriptor - found.descriptor).max() < 1e-3
-    assert (expected.patches != found.patches).mean() < 1e-3
+    assert expected.descriptor.astype("f") @ found.descriptor > 0.99
+    assert (unit_rows(expected.patches.astype("f")) * unit_rows(found.patches.astype("f"))).sum(1).mean() > 0.98

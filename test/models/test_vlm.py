@@ -10,13 +10,12 @@ from transformers import AutoProcessor
 from vpr_audit_ros.audit.judges.base import Pair
 from vpr_audit_ros.audit.judges.prompt import load_instructions
 from vpr_audit_ros.audit.judges.registry import load_judge
-from vpr_audit_ros.audit.judges.vlm.bench import vga_images
 from vpr_audit_ros.audit.judges.vlm.counting import count_calls
 from vpr_audit_ros.audit.judges.vlm.engine import PlainEngine
 from vpr_audit_ros.audit.judges.vlm.judge import VlmJudge
-from vpr_audit_ros.audit.judges.vlm.loading import choose_precision
 from vpr_audit_ros.audit.judges.vlm.qwen_engine import QwenEngine
 from vpr_audit_ros.audit.judges.vlm.stand_in import stand_in_processor
+from vpr_audit_ros.audit.scenes import vga_images
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.models.cpu_kernels import WideProducts
 from vpr_audit_ros.settings import Settings
@@ -79,7 +78,9 @@ def test_nothing_is_computed_twice(untrained):
     patches, tokens = [], []
     with (
         model.visual.merger.register_forward_hook(lambda _, inputs, __: patches.append(len(inputs[0]))),
-        model.language_model.layers[0].mlp.register_forward_hook(lambda _, inputs, __: tokens.append(len(inputs[0]))),
+        model.language_model.layers[0].mlp.register_forward_hook(
+            lambda _, inputs, __: tokens.append(inputs[0].shape[1])
+        ),
     ):
         for pair in MIXED[:3]:
             engine.answer([pair])
@@ -145,15 +146,6 @@ def test_a_prompt_with_a_reserved_token_is_refused(tiny_qwen, tmp_path):
     (tmp_path / "prompt.txt").write_text("is_same_place <|image_pad|>")
     with pytest.raises(AuditError, match="reserves"):
         load_judge(tiny_qwen.changed(prompt_file=str(tmp_path / "prompt.txt")))
-
-
-def test_precision_fits_the_machine():
-    cpu, gpu = torch.device("cpu"), torch.device("cuda")
-    assert choose_precision("auto", 256 * 10**6, cpu, 16 * 10**9) == "float32"
-    assert choose_precision("auto", 8_300 * 10**6, gpu, 23 * 10**9) == "bfloat16"
-    assert choose_precision("nf4", 8_300 * 10**6, gpu, 11 * 10**9) == "nf4"
-    with pytest.raises(AuditError, match=r"(?s)19\.1 GB.*nf4.*server.*geometric"):
-        choose_precision("auto", 8_300 * 10**6, gpu, 11 * 10**9)
 
 
 def test_pair_gives_one_verdict(tiny_qwen, images, capsys):

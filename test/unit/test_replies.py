@@ -1,7 +1,8 @@
-"""The reply parser, and the server judge against a mock and against a real server."""
+"""The reply parser, and the server judge against a mock."""
 
 import json
 import math
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -83,7 +84,7 @@ def test_a_server_that_refuses_log_probabilities_is_asked_once(server):
 
 
 @pytest.mark.parametrize(
-    ("status", "body", "requests"), [(429, [{"error": "quota"}], 2), (503, {"error": "quota"}, 2), (400, "quota", 4)]
+    ("status", "body", "requests"), [(429, [{"error": "quota"}], 2), (503, {"error": "quota"}, 2), (400, "quota", 3)]
 )
 def test_retries_are_bounded_and_the_error_is_readable(server, status, body, requests):
     server.reply = lambda _: (status, body)
@@ -98,8 +99,10 @@ def test_a_server_that_finishes_loading_is_used(server):
 
 
 def test_a_hang_is_a_timeout(server):
-    server.reply = lambda request: time.sleep(2) or honest(request)
-    assert ask(server, server_timeout=0.2, server_retries=0).outcome == Outcome.TIMEOUT
+    done = threading.Event()
+    server.reply = lambda request: done.wait() and honest(request)
+    assert ask(server, server_timeout=0.02, server_retries=0).outcome == Outcome.TIMEOUT
+    done.set()
 
 
 def test_the_key_is_sent_and_never_shown(server, monkeypatch):
@@ -138,12 +141,14 @@ def test_requests_run_at_once(server):
     [
         (lambda request: verdict(images_of(request)[0] == images_of(request)[0]), AuditError, "only one of the two"),
         (lambda request: verdict(same_colours(*images_of(request)) or "unsure"), AuditError, "rejected only 0"),
-        (lambda _: verdict(False), AuditError, "accepted none"),
-        (lambda _: completion("!!!!"), AuditError, "accepted none"),
+        (lambda _: completion("!!!!"), AuditError, "rejected only 0.*!!!!"),
+        (lambda _: (401, "wrong key"), AuditError, "wrong key"),
+        (lambda _: (400, "no images here"), AuditError, "no images here"),
         (lambda _: (404, "no such model"), JudgeUnavailable, "no such model"),
     ],
 )
 def test_the_self_test_refuses_a_bad_server(server, reply, error, words):
     server.reply = reply
-    with pytest.raises(error, match=words):
+    with pytest.raises(error, match=words) as refusal:
         Auditor(ServerJudge(server.settings()), Settings())
+    assert refusal.type is error  # the node keeps trying only after JudgeUnavailable

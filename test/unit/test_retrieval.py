@@ -8,11 +8,16 @@ from helpers import MOUNTAINS, ROOM, STREET, drive, ref, rgbd_keyframe
 
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.images import Picture, encode_jpeg
-from vpr_audit_ros.models.cpu_kernels import as_convolution, int8_products
+from vpr_audit_ros.models.cpu_kernels import as_convolution
+from vpr_audit_ros.models.dino import LENGTH, unit_rows
+from vpr_audit_ros.models.matching import int8_products
+from vpr_audit_ros.retrieval.backlog import Backlog
 from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
 from vpr_audit_ros.retrieval.index import DescriptorIndex
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
+from vpr_audit_ros.retrieval.look_ahead import LookAhead, with_upcoming
 from vpr_audit_ros.retrieval.store import KeyframeStore
+from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import SECOND, Frame
 
 
@@ -61,11 +66,39 @@ def test_a_product_is_the_same_as_a_convolution(shape):
     torch.testing.assert_close(as_convolution(rows, weight, bias), rows @ weight.T + bias, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("quick", [False, True])
-def test_int8_products_are_exact_on_any_cpu(quick, monkeypatch):
-    monkeypatch.setattr("vpr_audit_ros.models.cpu_kernels._HAS_INT8", quick)
-    a, b = np.random.default_rng(0).integers(-127, 128, (2, 336, 384), np.int8)
-    assert np.array_equal(int8_products(a, b), a.astype(int) @ b.T.astype(int))
+def test_int8_products_are_exact_for_rows_of_a_patchs_length():
+    a, b = np.rint(LENGTH * unit_rows(np.random.default_rng(0).standard_normal((2, 336, 384)))).astype(np.int8)
+    for other in (a, b):
+        assert np.array_equal(int8_products(a, other), a.astype(int) @ other.T.astype(int))
+
+
+def test_looking_ahead_describes_each_image_once_and_keeps_its_error(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    ahead, described, taken = LookAhead(), [], []
+
+    def describe(image):
+        described.append(image)
+        if image == "bad":
+            raise ImageError("it is black")
+        return image.upper()
+
+    for upcoming in with_upcoming(["a", "bad", "c", "d"]):
+        ahead.expect(upcoming, describe)
+        try:
+            taken.append(ahead.take(upcoming[0]))
+        except ImageError as error:
+            taken.append(str(error))
+    assert taken == ["A", "it is black", "C", "D"] and sorted(described) == ["a", "bad", "c", "d"]
+    ahead.expect(["alone"], describe)
+    assert ahead.take("alone") is None
+
+
+def test_frames_that_are_being_described_are_not_overtaken():
+    backlog, frames = Backlog(Settings()), [Frame(n * SECOND, STREET) for n in range(30)]
+    for frame in frames:
+        backlog.add(frame)
+        backlog.keep_until(frames[1] if frame is frames[3] else None)
+    assert [backlog.take() for _ in range(len(backlog))] == frames[:2] + frames[-8:] and backlog.overtaken == 20
 
 
 def test_the_index_is_exact_across_its_blocks():

@@ -11,9 +11,9 @@ from cachetools import FIFOCache, LRUCache, cached
 
 from vpr_audit_ros.audit.judges.base import Judge, Pair, Ruling, ask
 from vpr_audit_ros.audit.judges.prompt import printable
-from vpr_audit_ros.audit.self_test import self_test
+from vpr_audit_ros.audit.self_test import SelfTest
 from vpr_audit_ros.cache import Cache
-from vpr_audit_ros.errors import ImageError
+from vpr_audit_ros.errors import ImageError, JudgeUnavailable
 from vpr_audit_ros.gate.support import Support, log_odds_of_accept, support_of
 from vpr_audit_ros.images import Picture, decode_usable
 from vpr_audit_ros.settings import Settings
@@ -40,7 +40,7 @@ def ruling_key(judge: Judge, pair: Pair) -> tuple:
 
 class Auditor:
     def __init__(self, judge: Judge, settings: Settings) -> None:
-        self_test(judge)
+        self.self_test = SelfTest(judge)
         self.judge, self._settings = judge, settings
         self._closed_queries: FIFOCache[KeyframeRef, bool] = FIFOCache(256)
         self._needs_evidence = settings.corroborate or judge.reads_context
@@ -75,11 +75,11 @@ class Auditor:
         return None
 
     def audit(self, candidates: Sequence[Candidate]) -> list[Ruling]:
-        """One ruling for each, whatever goes wrong."""
+        """One ruling for each, whatever goes wrong. Only the refusal of a judge that fails its self-test is raised."""
         pairs = [_pair_of(candidate) for candidate in candidates]
         errors = [_unusable(pair) for pair in pairs]
         usable = [pair for pair, error in zip(pairs, errors, strict=True) if error is None]
-        rulings = ask(self.judge, usable) if usable else []
+        rulings = self._ask(usable) if usable else []
         return [error or rulings.pop(0) for error in errors]
 
     def audit_whole(self, candidates: Sequence[Candidate], cache: Cache) -> list[Ruling]:
@@ -93,9 +93,18 @@ class Auditor:
                 cache.put(keys[index], ruling)
         return rulings
 
+    def _ask(self, pairs: Sequence[Pair]) -> list[Ruling]:
+        try:
+            self.self_test.try_frames((pairs[0].query, pairs[0].reference))
+        except JudgeUnavailable as error:
+            return [Ruling(Outcome.ERROR, reasoning=str(error)) for _ in pairs]
+        if doubt := self.self_test.doubt:
+            return [Ruling(Outcome.ERROR, reasoning=f"the judge has not passed its self-test: {doubt}") for _ in pairs]
+        return ask(self.judge, pairs)
+
     @cached_property
     def _lone_pairs(self) -> "LonePairs":
-        from vpr_audit_ros.retrieval.lone_pairs import LonePairs  # late, as a server's auditor may never need torch
+        from vpr_audit_ros.retrieval.lone_pairs import LonePairs  # late, as a server's auditor may never need a model
 
         return LonePairs(self._settings)
 

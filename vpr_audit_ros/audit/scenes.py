@@ -1,4 +1,7 @@
-"""Simple drawn scenes that anyone can tell apart, for the self-test and the speed benchmark."""
+"""Simple drawn scenes that anyone can tell apart, for the self-test and for timing."""
+
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -67,3 +70,9 @@ def photograph(scene: Image.Image, crop: float = 0.0, gain: float = 1.0, seed: i
     view = scene.resize(SIZE, box=(crop * width, crop * height, (1 - crop) * width, (1 - crop) * height))
     noise = np.random.default_rng(seed).normal(0, 2, (height, width, 1))
     return encode_jpeg(np.clip(np.asarray(view) * 0.9 * gain + noise, 0, 255).astype(np.uint8))
+
+
+def vga_images() -> Iterator[Picture]:
+    """No two are the same, so none is found in a cache."""
+    for seed, scene in enumerate(itertools.cycle([street(), room(), mountains()])):
+        yield encode_jpeg(np.asarray(Image.fromarray(photograph(scene, seed=seed).rgb()).resize((640, 480))))

@@ -1,9 +1,24 @@
-"""A few very easy pairs that a judge must get right before it may accept anything."""
+"""A few very easy pairs that a judge must get right before it may accept anything.
+
+They are drawings. A strict model may reject every drawing, and is then tested on the camera's own frames.
+"""
+
+import threading
+from collections.abc import Iterable
+
+import numpy as np
+from PIL import Image
 
 from vpr_audit_ros.audit import scenes
-from vpr_audit_ros.audit.judges.base import Judge, Pair, ask
+from vpr_audit_ros.audit.judges.base import Judge, Pair, Ruling, ask
 from vpr_audit_ros.errors import AuditError, JudgeUnavailable
+from vpr_audit_ros.images import Picture, encode_jpeg
 from vpr_audit_ros.types import Outcome
+
+_MOST_FRAMES = 6
+"""One frame may show only a bare wall, so a judge gets several."""
+_CORNER = 0.45
+_TOO_WEAK = "The model is too weak for this task"
 
 
 def easy_pairs() -> tuple[dict[str, Pair], dict[str, Pair]]:
@@ -16,28 +31,81 @@ def easy_pairs() -> tuple[dict[str, Pair], dict[str, Pair]]:
     return unrelated, {f"two views of {name}": Pair(plain[name], again[name]) for name in names}
 
 
-def self_test(judge: Judge) -> None:
-    unrelated, matching = easy_pairs()
-    refused = f"the judge {judge.name} failed its self-test, so it may accept nothing"
-    last_word, rejected = "", 0
-    for description, pair in (unrelated | matching).items():
-        (ruling,) = ask(judge, [pair])
-        if ruling.outcome not in (Outcome.ACCEPT, Outcome.REJECT) and not ruling.invalid_reply:
-            raise JudgeUnavailable(f"the judge {judge.name} could not take its self-test: {ruling.reasoning[:500]}")
-        if ruling.outcome == Outcome.ACCEPT and description in unrelated:
-            raise AuditError(
-                f"{refused}: it took {description} for the same place, saying {ruling.finish().reasoning!r}. "
-                "The model is too weak for this task, or sees only one of the two images."
+def pairs_from(frame: Picture) -> tuple[list[Pair], Pair]:
+    """Its opposite corners, which are real images that share nothing, and the frame beside a near copy."""
+    image = Image.fromarray(frame.rgb())
+
+    def part(left: float, top: float, side: float, gain: float = 1.0) -> Picture:
+        box = np.array([left, top, left + side, top + side]) * np.tile(image.size, 2)
+        view = np.asarray(image.resize(image.size, box=tuple(box.clip(0, np.tile(image.size, 2)))))
+        return encode_jpeg((view * gain).clip(0, 255).astype(np.uint8))
+
+    far = 1 - _CORNER
+    corners = [Pair(part(left, 0, _CORNER), part(far - left, far, _CORNER)) for left in (0, far)]
+    return corners, Pair(frame, part(0.02, 0.02, 0.96, gain=1.1))
+
+
+class SelfTest:
+    def __init__(self, judge: Judge) -> None:
+        """Raises AuditError for a judge that fails on the drawings."""
+        self._judge, self._lock = judge, threading.Lock()
+        self._frames: set[str] = set()
+        self._lead, self._has_accepted = 0, False
+        """On real frames: by how many its rejects of unrelated pairs exceed its other answers to them."""
+        self.doubt = self._try_drawings()
+        """Empty once it has passed, and until then why it has not."""
+
+    def try_frames(self, frames: Iterable[Picture]) -> None:
+        """Raises AuditError once too many have been tried."""
+        with self._lock:
+            for frame in frames:
+                if self.doubt and frame.digest not in self._frames and len(self._frames) < _MOST_FRAMES:
+                    self._try_frame(frame)
+            if self.doubt and len(self._frames) >= _MOST_FRAMES:
+                raise self.refusal(self.doubt)
+
+    def refusal(self, why: str) -> AuditError:
+        return AuditError(f"the judge {self._judge.name} failed its self-test, so it may accept nothing: {why}")
+
+    def _try_drawings(self) -> str:
+        unrelated, matching = easy_pairs()
+        rejected = 0
+        for description, pair in unrelated.items():
+            ruling = self._ask(pair)
+            if ruling.outcome == Outcome.ACCEPT:
+                raise self.refusal(
+                    f"it took {description} for the same place, saying {ruling.finish().reasoning!r}. "
+                    f"{_TOO_WEAK}, or sees only one of the two images."
+                )
+            rejected += ruling.outcome == Outcome.REJECT
+        if 2 * rejected <= len(unrelated):  # a model that says true or nothing has not shown that it can say false
+            raise self.refusal(
+                f"it rejected only {rejected} of {len(unrelated)} wholly unrelated pairs, and gave no valid answer on "
+                f"the rest: {ruling.finish().reasoning[:500]}. {_TOO_WEAK}."
             )
-        rejected += ruling.outcome == Outcome.REJECT and description in unrelated
-        if ruling.outcome == Outcome.ACCEPT:
-            if 2 * rejected > len(unrelated):
-                return
-            # A model that says true or nothing has not shown that it can say false.
-            raise AuditError(
-                f"{refused}: it rejected only {rejected} of {len(unrelated)} wholly unrelated pairs, and gave "
-                "no valid answer on the rest. The model is too weak for this task."
+        if any(self._ask(pair).outcome == Outcome.ACCEPT for pair in matching.values()):
+            return ""
+        return f"it accepted none of {len(matching)} near-identical drawings, and has seen no real frame yet"
+
+    def _try_frame(self, frame: Picture) -> None:
+        corners, copy = pairs_from(frame)
+        *unrelated, matching = (self._ask(pair) for pair in (*corners, copy))
+        self._frames.add(frame.digest)
+        self._lead += sum(1 if ruling.outcome == Outcome.REJECT else -1 for ruling in unrelated)
+        self._has_accepted |= matching.outcome == Outcome.ACCEPT
+        if not self._has_accepted:
+            said = matching.finish().reasoning
+            self.doubt = f"it accepted none of the near-identical drawings and real frames, last saying {said!r}."
+        elif self._lead <= 0:
+            self.doubt = (
+                f"it did not reject most pairs of a frame's opposite corners, which share nothing. {_TOO_WEAK}."
             )
-        if description == list(matching)[-1]:
-            last_word = ruling.finish().reasoning
-    raise AuditError(f"{refused}: it accepted none of {len(matching)} near-identical pairs, last saying {last_word!r}.")
+        else:
+            self.doubt = ""
+
+    def _ask(self, pair: Pair) -> Ruling:
+        (ruling,) = ask(self._judge, [pair])
+        if ruling.outcome in (Outcome.ACCEPT, Outcome.REJECT) or ruling.invalid_reply:
+            return ruling
+        problem = f"the judge {self._judge.name} could not take its self-test: {ruling.reasoning[:500]}"
+        raise (AuditError if ruling.lasting else JudgeUnavailable)(problem)

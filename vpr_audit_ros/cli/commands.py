@@ -1,14 +1,11 @@
-"""What each vpr-audit command does."""
+"""The commands that run on a recording: demo, play and eval."""
 
 import dataclasses
-import json
-import math
 import shutil
 from argparse import Namespace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from vpr_audit_ros.api import audit_pair
 from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.demo import drive
 from vpr_audit_ros.errors import AuditError
@@ -39,27 +36,7 @@ def run(arguments: Namespace, variants: list[Settings]) -> None:
     if arguments.command == "eval":
         evaluate(arguments, variants)
     else:
-        {"demo": demo, "play": play, "pair": pair, "bench": bench}[arguments.command](arguments, variants[0])
-
-
-def pair(arguments: Namespace, settings: Settings) -> None:
-    verdict = audit_pair(*arguments.images, **settings.model_dump())
-    confidence = None if math.isnan(verdict.confidence) else verdict.confidence
-    outcome = verdict.outcome.name.lower()
-    _print_fields(
-        {"outcome": outcome, "confidence": confidence, "reasoning": verdict.reasoning, "judge": verdict.judge},
-        arguments.json,
-    )
-
-
-def bench(arguments: Namespace, settings: Settings) -> None:
-    from vpr_audit_ros.audit.judges.vlm.bench import run_bench
-
-    if settings.judge != "vlm":
-        raise AuditError("bench times the vlm judge only")
-    if arguments.random_weights and not arguments.json:
-        print("RANDOM WEIGHTS: these figures show speed, and nothing about accuracy.")
-    _print_fields(run_bench(settings, arguments.random_weights, arguments.repeats), arguments.json)
+        {"demo": demo, "play": play}[arguments.command](arguments, variants[0])
 
 
 def evaluate(arguments: Namespace, variants: list[Settings]) -> None:
@@ -169,11 +146,6 @@ def _play_live(recording: Recording, settings: Settings, show_verdicts: bool, re
     except ImportError as error:
         raise AuditError(f"this command needs ROS 2 and the built package ({error}); use ./run, or eval") from None
     return play_recording(recording, _fit_to_source(settings, recording.source), show_verdicts, real_time)
-
-
-def _print_fields(fields: dict[str, Any], as_json: bool) -> None:
-    lines = (f"{name}: {f'{value:.4g}' if isinstance(value, float) else value}" for name, value in fields.items())
-    print(json.dumps(fields) if as_json else "\n".join(lines))
 
 
 def _print_results(results: dict[str, Any], out: Path | None) -> None:

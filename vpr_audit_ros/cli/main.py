@@ -12,6 +12,7 @@ from pathlib import Path
 
 from vpr_audit_ros.errors import REFUSED, AuditError
 from vpr_audit_ros.settings import Settings, read_config
+from vpr_audit_ros.topics import INPUT_TOPICS
 
 _COMMON = ("judge", "model", "url", "describer")
 _RECORDINGS = "a bag, a video, an image folder, or a TUM RGB-D, EuRoC, KITTI odometry or 7-Scenes folder"
@@ -112,6 +113,11 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--repeats", type=int, default=2, choices=range(1, 101), metavar="N")
     bench.add_argument("--json", action="store_true")
 
+    doctor = command("doctor", "check the machine, the judge and the topics, and say what keyframe rate they sustain")
+    doctor.add_argument("images", type=_path, nargs="*", metavar="IMAGE", help="from your camera, for the self-test")
+    for name, text in INPUT_TOPICS.items():
+        doctor.add_argument(f"--{name.replace('_', '-')}-topic", default="", metavar="TOPIC", help=text)
+
     for each in commands.choices.values():
         _add_settings(each)
     _add_map_actions(command("map", "look into a stored map, export it, or thin it"))
@@ -163,8 +169,17 @@ def _run(arguments: argparse.Namespace) -> None:
         from vpr_audit_ros.cli import map_commands
 
         map_commands.run(arguments, Settings.parse(read_config(arguments.config) if arguments.config else {}))
+        return
+    variants = _variants(arguments)
+    if arguments.command == "doctor":
+        from vpr_audit_ros.cli.doctor import Doctor
+
+        Doctor(arguments, variants[0]).examine()
+    elif arguments.command in ("pair", "bench"):
+        from vpr_audit_ros.cli import judge_commands
+
+        getattr(judge_commands, arguments.command)(arguments, variants[0])
     else:
-        variants = _variants(arguments)
         from vpr_audit_ros.cli import commands
 
         commands.run(arguments, variants)

@@ -48,6 +48,8 @@ class Row:
     outcome: Outcome = Outcome.ERROR
     confidence: float = math.nan
     reasoning: str = "no verdict came"
+    independent: bool = False
+    """Whether the judge went by the images alone."""
     state: GateState = GateState.NO_VERDICT
     code: Code = Code.NO_VERDICT
     gate_reason: str = ""
@@ -114,6 +116,7 @@ class RunLog:
     def add_verdict(self, verdict: Verdict) -> None:
         row, self.judge = self.rows[verdict.candidate_id], verdict.judge
         row.outcome, row.confidence, row.reasoning = verdict.outcome, verdict.confidence, verdict.reasoning
+        row.independent = verdict.independent
 
     def add_event(self, event: GateEvent) -> None:
         row = self.rows[event.candidate_id]

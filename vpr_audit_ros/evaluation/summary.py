@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from vpr_audit_ros.evaluation import metrics
+from vpr_audit_ros.evaluation.judge_rates import describe_rates, judge_rates
 from vpr_audit_ros.evaluation.run_log import Row, RunLog
 from vpr_audit_ros.evaluation.truth import Truth
 from vpr_audit_ros.gate.causes import count_blocked
@@ -70,6 +71,9 @@ def summarise(run_log: RunLog, truth: Truth | None, queries: Sequence[str]) -> d
         _flags([row.correct for row in chosen]), _flags([row.forwarded for row in chosen]), judged
     )
     summary |= _pose_error(run_log, truth)
+    if rates := judge_rates(rows):
+        summary["judge_rates"] = rates
+        run_log.notes.append(describe_rates(rates, rows))
     return results | _compare_with_baselines(top, summary)
 
 

@@ -63,12 +63,17 @@ class WideProducts(TorchFunctionMode):
             part = weight[start : start + rows]
             widened = self._buffer[: part.numel()].view(part.shape).copy_(part)
             part_bias = None if bias is None else bias[start : start + rows].float()
-            output[..., start : start + rows] = linear(wide, widened, part_bias)
+            output[..., start : start + rows] = quick_linear(wide, widened, part_bias)
         return output
 
 
+def has_quick_bfloat16() -> bool:
+    if platform.machine() == "x86_64":
+        return torch.cpu._is_avx512_bf16_supported()
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported() if torch.backends.mkldnn.is_available() else False
+
+
 def widen_on_slow_cpus(model: Any) -> AbstractContextManager:
-    emulated = platform.machine() == "x86_64" and not torch.cpu._is_avx512_bf16_supported()
-    if model.device.type == "cpu" and model.dtype == torch.bfloat16 and emulated:
+    if model.device.type == "cpu" and model.dtype == torch.bfloat16 and not has_quick_bfloat16():
         return WideProducts()
     return contextlib.nullcontext()

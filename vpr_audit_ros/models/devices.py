@@ -61,7 +61,7 @@ def _best_device() -> Device:
         return Device("cpu", "no GPU was found")
     import torch
 
-    problems = []
+    problems: list[str] = []
     for name in (f"cuda:{index}" for index in range(max(torch.cuda.device_count(), 1))):
         if not (problem := _problem_of(torch, name)):
             return Device(name, ". ".join([f"it is the first GPU that works, {_card(torch, name)}", *problems]))

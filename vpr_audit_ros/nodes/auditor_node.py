@@ -61,7 +61,8 @@ class AuditorNode(AuditNode):
         self.activity = "testing the judge"
         while self.activity != "ready":
             try:
-                self._queue.use(Auditor(judge, self.settings))
+                auditor = Auditor(judge, self.settings)
+                self._queue.use(auditor)
                 self.activity = "ready"
             except JudgeUnavailable as error:  # its server may still be starting
                 self.activity = "judge unavailable"
@@ -69,7 +70,10 @@ class AuditorNode(AuditNode):
                 time.sleep(_RETRY_PERIOD)
         for _ in range(judge.concurrency):
             self.in_background(self._queue.work)
-        self.get_logger().info(f"the judge {judge.name} passed its self-test")
+        result = "rejects drawings, so its self-test goes on with the first real frames"
+        self.get_logger().info(
+            f"the judge {judge.name} {result if auditor.self_test.doubt else 'passed its self-test'}"
+        )
 
     def _hear_candidate(self, message: msg.Candidate) -> None:
         if message.id not in self._seen:

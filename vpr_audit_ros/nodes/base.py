@@ -1,6 +1,7 @@
 """What all the nodes share: settings as parameters, diagnostics, and a clean way to start and stop."""
 
 import copy
+import logging
 import os
 import signal
 import sys
@@ -151,6 +152,8 @@ def spin(make_node: Callable[[], AuditNode]) -> NoReturn:
         signal.signal(number, lambda *_: stop.set())
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     status = 0
+    logging.basicConfig(format="%(message)s")  # the stages' own messages, such as the choice of a device
+    logging.getLogger("vpr_audit_ros").setLevel(logging.INFO)
     try:
         node = make_node()
         executor = SingleThreadedExecutor()

@@ -28,7 +28,7 @@ class LookAhead:
         before, wanted = self._started, dict.fromkeys(images)
         is_worth_it = len(wanted) > 1 and thread_count() > 1  # a lone image is done soonest by all the cores
         self._started = {
-            image: before.pop(image, None) or self._pool.submit(describe, image)
+            image: before.pop(image) if image in before else self._pool.submit(describe, image)
             for image in wanted
             if is_worth_it or image in before
         }

@@ -27,6 +27,8 @@ class Ruling:
     invalid_reply: bool = False
     """The model answered, but with no verdict. The paper's protocol accepts these."""
     interrupted: bool = False
+    lasting: bool = False
+    """Of an error: asking again will not help, as with a wrong key."""
 
     def advance(self) -> bool:
         """Write a little more reasoning, and say whether it is finished."""

@@ -1,10 +1,15 @@
 """The `server` judge: the same prompt, sent to an OpenAI-compatible endpoint."""
 
 import base64
+import contextlib
+import logging
 import math
 import os
-import re
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,24 +17,21 @@ import numpy as np
 import openai
 
 from vpr_audit_ros.audit.judges.base import Judge, Pair, Ruling, judge_name
-from vpr_audit_ros.audit.judges.prompt import InvalidReply, conversation, fit_to_tokens, load_instructions, parse_reply
+from vpr_audit_ros.audit.judges.prompt import InvalidReply, conversation, fit_to_tokens, load_instructions
+from vpr_audit_ros.audit.judges.server_dialect import Dialect
+from vpr_audit_ros.audit.judges.server_replies import Reply
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.images import Picture, decode, encode_jpeg
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Outcome
 
-_SCHEMA = {
-    "type": "object",
-    "properties": {"is_same_place": {"type": "boolean"}, "reasoning": {"type": "string"}},
-    "required": ["is_same_place", "reasoning"],
-    "additionalProperties": False,
-}
-_LOGPROBS = {"logprobs": True, "top_logprobs": 10}
-_FORMAT = {
-    "response_format": {"type": "json_schema", "json_schema": {"name": "verdict", "strict": True, "schema": _SCHEMA}}
-}
-_OPTIONS: list[dict[str, Any]] = [_LOGPROBS | _FORMAT, _FORMAT, _LOGPROBS, {}]
-"""Tried in order while a server answers that the request is bad."""
+log = logging.getLogger(__name__)
+
+_IDLE_SECONDS, _LOADING_PATIENCE = 60.0, 15
+"""After so long without an answer, one request waits so many times longer. The server may be loading its model, which
+Ollama gives up when the client hangs up."""
+_BAD_REQUEST, _FORBIDDEN = (400, 422), (401, 403)
+_STEP_SECONDS = 0.02
 
 
 class ServerJudge(Judge):
@@ -43,66 +45,144 @@ class ServerJudge(Judge):
         self._client = openai.OpenAI(
             base_url=settings.url,
             api_key=self._key or "none",
-            timeout=settings.server_timeout,
             max_retries=settings.server_retries,
             # Images go to the user's URL and nowhere else: through no proxy, and after no redirect.
             http_client=openai.DefaultHttpxClient(trust_env=False, follow_redirects=False),
         )
-        self._first_options = 0
+        self.dialect = Dialect(settings)
+        self._slots = threading.Semaphore(settings.server_requests)
+        """A request keeps its slot while its reasoning streams in."""
+        self._patient, self._answered = threading.Lock(), -math.inf
         self.concurrency = settings.server_requests
         self.name = judge_name(settings)
-        self.version = repr(
-            (settings.url, self._instructions, settings.max_image_tokens, settings.max_reasoning_tokens)
-        )
+        limits = settings.max_image_tokens, settings.max_reasoning_tokens, settings.reasoning_effort
+        self.version = repr((settings.url, self._instructions, limits))
 
     def decide(self, pairs: Sequence[Pair]) -> list[Ruling]:
         rulings = [self._ask(pair) for pair in pairs]
-        if self._key:  # servers quote a wrong key back
-            for ruling in rulings:
-                ruling.reasoning = ruling.reasoning.replace(self._key, "[key]")
+        for ruling in rulings:
+            ruling.reasoning = self._without_key(ruling.reasoning)
         return rulings
 
     def _ask(self, pair: Pair) -> Ruling:
-        try:
-            completion = self._request(
-                conversation(self._instructions, self._part(pair.query), self._part(pair.reference))
-            )
-        except openai.APITimeoutError:
-            return Ruling(Outcome.TIMEOUT, reasoning=f"no reply from the server in {self._settings.server_timeout:g} s")
-        except openai.APIStatusError as error:
-            return Ruling(Outcome.ERROR, reasoning=f"the server answered {error.status_code}: {error.response.text}")
-        except openai.APIError as error:
-            return Ruling(Outcome.ERROR, reasoning=f"cannot reach the server: {error.__cause__ or error}")
-        if not getattr(completion, "choices", None):
-            return Ruling(Outcome.ERROR, reasoning="the server's answer is not a chat completion; check `url`")
-        choice = completion.choices[0]
-        try:
-            if choice.message.refusal or not choice.message.content:
-                raise InvalidReply(f"the model gave no answer: {choice.message.refusal or choice.finish_reason}")
-            same, reasoning = parse_reply(choice.message.content.replace(self._key or "\0", "[key]"))
-        except InvalidReply as error:
-            hint = "; raise max_reasoning_tokens" if choice.finish_reason == "length" else ""
-            return Ruling(Outcome.ERROR, reasoning=f"{error}{hint}", invalid_reply=True)
-        return Ruling(Outcome.ACCEPT if same else Outcome.REJECT, _confidence(choice.logprobs), reasoning)
-
-    def _request(self, messages: list[dict[str, Any]]) -> Any:
-        attempt = self._first_options
-        while True:
+        messages = conversation(self._instructions, self._part(pair.query), self._part(pair.reference))
+        with self._patience() as seconds:
             try:
-                completion = self._client.chat.completions.create(
+                return self._converse(messages, seconds)
+            except (openai.APITimeoutError, TimeoutError):
+                return Ruling(Outcome.TIMEOUT, reasoning=f"no reply from the server in {seconds:g} s")
+            except openai.APIStatusError as error:
+                reasoning = f"the server answered {error.status_code}: {error.response.text}"
+                return Ruling(
+                    Outcome.ERROR, reasoning=reasoning, lasting=error.status_code in _BAD_REQUEST + _FORBIDDEN
+                )
+            except openai.APIError as error:
+                return Ruling(Outcome.ERROR, reasoning=f"cannot reach the server: {error.__cause__ or error}")
+
+    @contextlib.contextmanager
+    def _patience(self) -> Iterator[float]:
+        is_patient = time.monotonic() - self._answered > _IDLE_SECONDS and self._patient.acquire(blocking=False)
+        try:
+            yield self._settings.server_timeout * (_LOADING_PATIENCE if is_patient else 1)
+        finally:
+            if is_patient:
+                self._patient.release()
+
+    def _converse(self, messages: list[dict[str, Any]], seconds: float) -> Ruling:
+        """A pair is asked again if its reply was unusable and showed how to ask better. That happens twice at most."""
+        while True:
+            with contextlib.ExitStack() as request:
+                request.enter_context(self._slots)
+                dialect, response = self._request(messages, seconds)
+                reply = Reply()
+                if "stream" in dialect.options():
+                    chunks = _read(request.enter_context(response), reply, time.monotonic() + seconds)
+                    for _ in chunks:
+                        if (same := reply.opening_verdict()) is not None:
+                            self._answered, confidence = time.monotonic(), reply.confidence(same)
+                            return _ruling(same, confidence, rest=self._follow(reply, chunks, request.pop_all()))
+                elif getattr(response, "choices", None):
+                    reply.add(response.choices[0], response.choices[0].message)
+                else:
+                    return Ruling(Outcome.ERROR, reasoning="the server's answer is not a chat completion; check `url`")
+            self._answered, ruling = time.monotonic(), self._rule(reply)
+            thinks = dialect.thinks or reply.shows_thinking(dialect.reply_tokens)
+            if thinks and not dialect.thinks and ruling.invalid_reply:
+                self.dialect = replace(dialect, thinks=True)
+                continue
+            is_probe = dialect.enforces is None
+            is_proven = is_probe and not ruling.invalid_reply and reply.proves_the_schema()
+            self.dialect = replace(dialect, thinks=thinks, enforces=is_proven)  # a stream that came this far failed too
+            if not (is_probe and ruling.invalid_reply and reply.opening_verdict() is not None):
+                return ruling  # or else the proof's extra key may be what spoiled it
+
+    def _request(self, messages: list[dict[str, Any]], seconds: float) -> tuple[Dialect, Any]:
+        before = dialect = self.dialect
+        while True:
+            options = dialect.options()
+            try:
+                response = self._client.chat.completions.create(
                     model=self._settings.model,
                     messages=messages,
-                    temperature=0,
-                    max_tokens=2 * self._settings.max_reasoning_tokens + 32,  # a reply that is cut off is lost
-                    **_OPTIONS[attempt],
+                    stream=options.pop("stream", False),
+                    extra_body=options,
+                    timeout=seconds,
                 )
-            except (openai.BadRequestError, openai.UnprocessableEntityError):
-                attempt += 1
-                if attempt == len(_OPTIONS):
+            except openai.APIStatusError as error:
+                may_guess = error.status_code in _BAD_REQUEST
+                may_change = may_guess or error.status_code == 403  # which is how OpenAI refuses log-probabilities
+                if not may_change or not (plainer := dialect.after_refusal(error.response.text, may_guess)):
                     raise
+                dialect = plainer
             else:
-                self._first_options = attempt
-                return completion
+                if dialect is not before:
+                    self.dialect = dialect
+                return dialect, response
+
+    def _rule(self, reply: Reply) -> Ruling:
+        reply.text = self._without_key(reply.text)  # before a message can quote a part of it
+        try:
+            same, reasoning = reply.whole()
+        except InvalidReply as error:
+            hint = "; raise max_reasoning_tokens" if reply.finish_reason == "length" else ""
+            return Ruling(Outcome.ERROR, reasoning=f"{error}{hint}", invalid_reply=True)
+        return _ruling(same, reply.confidence(same), reasoning=reasoning)
+
+    def _follow(self, reply: Reply, chunks: Iterator[None], request: contextlib.ExitStack) -> Iterator[str]:
+        """A thread reads the rest, so that no step of the reasoning waits for the network."""
+        outcome: Future[str] = Future()
+
+        def read_on() -> None:
+            try:
+                with request:
+                    list(chunks)
+                    outcome.set_result(self._last_word(reply))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        def steps() -> Iterator[str]:
+            while not wait([outcome], _STEP_SECONDS).done:
+                yield self._without_key(reply.reasoning_so_far())
+            yield self._without_key(reply.reasoning_so_far())  # which stays if the stream broke
+            yield self._without_key(outcome.result())
+
+        threading.Thread(target=read_on, daemon=True).start()
+        return steps()
+
+    def _last_word(self, reply: Reply) -> str:
+        if reply.finish_reason == "length":
+            return f"{reply.reasoning_so_far()} [reasoning cut: max_reasoning_tokens]".strip()
+        try:
+            return reply.whole()[1]
+        except InvalidReply:
+            if reply.finish_reason:  # else the connection broke, which says nothing of the schema
+                self.dialect = replace(self.dialect, enforces=False)
+                log.warning("the server did not keep to the schema, so decisions now wait for whole replies")
+            raise
+
+    def _without_key(self, text: str) -> str:
+        """Servers quote a wrong key back."""
+        return text.replace(self._key, "[key]") if self._key else text
 
     def _part(self, image: Picture) -> dict[str, Any]:
         jpeg = encode_jpeg(np.asarray(fit_to_tokens(decode(image), self._settings.max_image_tokens)))
@@ -112,17 +192,15 @@ class ServerJudge(Judge):
         }
 
 
-def _confidence(logprobs: Any) -> float:
-    """P(true) / (P(true) + P(false)) at the verdict's token, which a grammar's mask leaves unchanged."""
-    text = ""
-    for token in getattr(logprobs, "content", None) or []:
-        text += token.token
-        if re.search(r'"is_same_place"\s*:\s*"?(true|false)', text, re.IGNORECASE):
-            mass = {"true": 0.0, "false": 0.0}
-            for word, logprob in {
-                option.token: option.logprob for option in [token, *(token.top_logprobs or [])]
-            }.items():
-                if (word := word.strip(' \n":').lower()) in mass:
-                    mass[word] += math.exp(logprob)
-            return mass["true"] / total if (total := sum(mass.values())) else math.nan
-    return math.nan
+def _read(stream: Any, reply: Reply, deadline: float) -> Iterator[None]:
+    """A step a chunk. The client's time-out covers only the wait for each."""
+    for chunk in stream:
+        for choice in chunk.choices or ():
+            reply.add(choice, choice.delta)
+        yield
+        if time.monotonic() > deadline:
+            raise TimeoutError("server_timeout has passed")
+
+
+def _ruling(same: bool, confidence: float, **words: Any) -> Ruling:
+    return Ruling(Outcome.ACCEPT if same else Outcome.REJECT, confidence, **words)

@@ -2,46 +2,43 @@
 
 import itertools
 import logging
-import time
-from collections.abc import Callable, Iterator
 from functools import partial
 from resource import RUSAGE_SELF, getrusage
 from statistics import median
-from typing import Any, TypeVar
+from typing import Any
 
-import cv2
 import torch
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
-from vpr_audit_ros.audit import scenes
 from vpr_audit_ros.audit.judges.base import Pair
 from vpr_audit_ros.audit.judges.prompt import ANSWER_START, REASONING_START, load_instructions
+from vpr_audit_ros.audit.judges.vlm.costs import arithmetic_seconds, timed
 from vpr_audit_ros.audit.judges.vlm.counting import count_calls
 from vpr_audit_ros.audit.judges.vlm.engine import PlainEngine
 from vpr_audit_ros.audit.judges.vlm.judge import VlmJudge
-from vpr_audit_ros.audit.judges.vlm.loading import fitting_precision, load_vlm
+from vpr_audit_ros.audit.judges.vlm.loading import load_vlm
+from vpr_audit_ros.audit.judges.vlm.placement import place, size_of
 from vpr_audit_ros.audit.judges.vlm.qwen_engine import QwenEngine
 from vpr_audit_ros.audit.judges.vlm.stand_in import stand_in_processor
+from vpr_audit_ros.audit.scenes import vga_images
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.images import Picture, decode, encode_jpeg
-from vpr_audit_ros.models.loading import choose_device, pretrained
+from vpr_audit_ros.models.loading import pretrained, quiet_transformers
 from vpr_audit_ros.settings import Settings
 
-T = TypeVar("T")
 REASONING_TOKENS = 80
-_CANDIDATES = 3
+CANDIDATES = 3
 log = logging.getLogger(__name__)
 
 
-def _random_model(settings: Settings) -> tuple[Any, Any]:
+def random_model(settings: Settings) -> tuple[Any, Any]:
     """Full size, so it costs what the checkpoint would."""
+    quiet_transformers()
     config = pretrained(AutoConfig.from_pretrained, settings.model, "The folder must hold a model's config.json.")
-    device = choose_device(settings.device)
-    precision = fitting_precision(config, settings, device)
-    if precision == "nf4":
-        raise AuditError("random weights cannot be quantized; use the checkpoint")
+    _, precision, (device, *others) = place(config, settings)
+    if precision == "nf4" or others:
+        raise AuditError("random weights cannot be quantized or spread over GPUs; use the checkpoint")
     torch.manual_seed(0)
-    with device:
+    with torch.device(device):
         model = AutoModelForImageTextToText.from_config(config, dtype=getattr(torch, precision)).eval()
     try:
         processor = AutoProcessor.from_pretrained(settings.model, local_files_only=True)
@@ -52,41 +49,17 @@ def _random_model(settings: Settings) -> tuple[Any, Any]:
     return model, processor
 
 
-def vga_images() -> Iterator[Picture]:
-    """No two are the same, so none is found in a cache."""
-    for seed, scene in enumerate(itertools.cycle([scenes.street(), scenes.room(), scenes.mountains()])):
-        yield encode_jpeg(cv2.resize(decode(scenes.photograph(scene, seed=seed)), (640, 480)))
-
-
-def _timed(device: torch.device, work: Callable[[], T]) -> tuple[float, T]:
-    start = time.perf_counter()
-    result = work()
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
-    return time.perf_counter() - start, result
-
-
-def _matrix_rate(model: Any) -> float:
-    """The machine's best operations a second, at the model's precision or in float32."""
-    side, rates = (2048 if model.device.type == "cpu" else 8192), []
-    for dtype in {model.dtype, torch.float32}:
-        matrix = torch.randn(side, side, device=model.device, dtype=dtype)
-        rates += [2 * side**3 / _timed(model.device, partial(torch.mm, matrix, matrix))[0] for _ in range(5)]
-    return max(rates)
-
-
 def _floors(model: Any, image_tokens: int) -> dict[str, float]:
     """Seconds that the images' matrix products alone must take."""
-    rate = _matrix_rate(model)
-    vision = 2 * sum(p.numel() for p in model.model.visual.blocks.parameters()) * 4 * image_tokens / rate
-    text = 2 * sum(p.numel() for p in model.model.language_model.layers.parameters()) * image_tokens / rate
-    stream = (vision + text) / _CANDIDATES + text
+    size = size_of(model.config, "")
+    rate, vision, text = arithmetic_seconds(size, image_tokens, str(model.device), model.dtype)
+    stream = (vision + text) / CANDIDATES + text
     return {"matrix_gflops": rate / 1e9, "floor_cold_s": 2 * (vision + text), "floor_stream_s": stream}
 
 
 def run_bench(settings: Settings, random_weights: str, repeats: int) -> dict[str, Any]:
     settings = settings.changed(model=random_weights or settings.model, max_reasoning_tokens=REASONING_TOKENS)
-    model, processor = _random_model(settings) if random_weights else load_vlm(settings)
+    model, processor = random_model(settings) if random_weights else load_vlm(settings)
     judge = VlmJudge(model, processor, settings)
     ours, plain = judge.engine, PlainEngine(model, processor, load_instructions(settings.prompt_file), settings)
     images, device = vga_images(), model.device
@@ -113,17 +86,17 @@ def run_bench(settings: Settings, random_weights: str, repeats: int) -> dict[str
             output = plain.generate(plain.inputs(pair, ""), reply_tokens, min_new_tokens=reply_tokens)
             return processor.tokenizer.decode(output.sequences[0, -reply_tokens:])
 
-        plain_times.append(_timed(device, recipe)[0])
-        decision, (answer,) = _timed(device, partial(ours.answer, [pair]))
+        plain_times.append(timed(device, recipe)[0])
+        decision, (answer,) = timed(device, partial(ours.answer, [pair]))
         reasoning = itertools.islice(answer.continue_after(opening), REASONING_TOKENS)
         cold_times.append(decision)
-        full_times.append(decision + _timed(device, partial(list, reasoning))[0])
+        full_times.append(decision + timed(device, partial(list, reasoning))[0])
 
     log.info("stream")
     queries = itertools.islice(images, max(repeats, 2) * judge.batch_size)
-    pairs = [Pair(query, reference) for query in queries for reference in references[:_CANDIDATES]]
+    pairs = [Pair(query, reference) for query in queries for reference in references[:CANDIDATES]]
     batches = [pairs[start : start + judge.batch_size] for start in range(0, len(pairs), judge.batch_size)]
-    stream = _timed(device, lambda: [len(ours.answer(batch)) for batch in batches])[0] / len(pairs)
+    stream = timed(device, lambda: [len(ours.answer(batch)) for batch in batches])[0] / len(pairs)
 
     verdict_ids = judge.true_ids + judge.false_ids
     peak = torch.cuda.max_memory_allocated(device) if on_gpu else getrusage(RUSAGE_SELF).ru_maxrss * 1024
@@ -147,5 +120,5 @@ def run_bench(settings: Settings, random_weights: str, repeats: int) -> dict[str
         "peak_memory_gb": peak / 1e9,
     }
     if isinstance(ours, QwenEngine):
-        results |= _floors(model, len(ours.see([first.query])[first.query.digest].features))
+        results |= _floors(model, ours.see([first.query])[first.query.digest].features.shape[1])
     return results

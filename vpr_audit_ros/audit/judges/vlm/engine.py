@@ -1,5 +1,6 @@
 """Running a VLM up to its verdict token. The plain engine here works for any model and shares nothing."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ import torch
 from PIL import Image
 
 from vpr_audit_ros.audit.judges.base import Pair
-from vpr_audit_ros.audit.judges.prompt import ANSWER_START, conversation, fit_to_tokens
+from vpr_audit_ros.audit.judges.prompt import ANSWER_START, TOKEN_SIDE, conversation, fit_to_tokens
 from vpr_audit_ros.images import Picture, decode
 from vpr_audit_ros.settings import Settings
 
@@ -26,13 +27,20 @@ class Engine:
     def __init__(self, model: Any, processor: Any, instructions: str, settings: Settings) -> None:
         self.model, self.processor, self.settings = model, processor, settings
         messages = conversation(instructions, {"type": "image"}, {"type": "image"})
-        self.prompt = processor.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        quiet = {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
+        self.prompt = processor.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **quiet)
+        if re.search(r"<think>\s*$", self.prompt):  # a model that always thinks would take the answer for a thought
+            self.prompt = f"{self.prompt.rstrip()}\n\n</think>\n\n"
+        images = processor.image_processor
+        self._is_sized_here = hasattr(images, "merge_size")
+        """Whether a token is a square of the image, as in Qwen's models. Others resize it again."""
+        self._token_side = images.patch_size * images.merge_size if self._is_sized_here else TOKEN_SIDE
 
     def answer(self, pairs: Sequence[Pair]) -> list[Answer]:
         raise NotImplementedError
 
     def fitted(self, image: Picture) -> Image.Image:
-        return fit_to_tokens(decode(image), self.settings.max_image_tokens)
+        return fit_to_tokens(decode(image), self.settings.max_image_tokens, self._token_side)
 
     def release_memory(self) -> None:
         torch.cuda.empty_cache()
@@ -43,6 +51,9 @@ class PlainEngine(Engine):
         images = [self.fitted(pair.query), self.fitted(pair.reference)]
         # Tiling would multiply the tokens that fit_to_tokens has capped.
         options = {"do_image_splitting": False} if hasattr(self.processor.image_processor, "do_image_splitting") else {}
+        options |= {"do_resize": False} if self._is_sized_here else {}
+        start = self.processor.tokenizer.bos_token
+        options |= {"add_special_tokens": False} if start and self.prompt.startswith(start) else {}  # or it has two
         inputs = self.processor(text=[self.prompt + answer_start], images=[images], return_tensors="pt", **options)
         return inputs.to(self.model.device, self.model.dtype)
 

@@ -9,7 +9,7 @@ import torch
 from vpr_audit_ros.audit.judges.base import Judge, Pair, Ruling, judge_name
 from vpr_audit_ros.audit.judges.prompt import REASONING_START, load_instructions, read_reasoning
 from vpr_audit_ros.audit.judges.vlm.engine import Answer, Engine, PlainEngine
-from vpr_audit_ros.audit.judges.vlm.qwen_engine import QwenEngine
+from vpr_audit_ros.audit.judges.vlm.qwen_engine import QwenEngine, can_share_prefixes
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.models.loading import version_of
 from vpr_audit_ros.settings import Settings
@@ -28,7 +28,7 @@ class VlmJudge(Judge):
         if set(self.true_ids) & set(self.false_ids) or not (self.true_ids and self.false_ids):
             raise AuditError("this model's tokenizer cannot tell true from false in one token")
         self.engine: Engine
-        if model.config.model_type == "qwen2_5_vl" and not model.model.language_model.has_sliding_layers:
+        if can_share_prefixes(model):
             self.engine = QwenEngine(model, processor, instructions, settings)
             self.batch_size = settings.batch_size or (1 if model.device.type == "cpu" else 8)
         else:

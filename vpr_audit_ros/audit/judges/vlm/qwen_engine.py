@@ -1,4 +1,4 @@
-"""Qwen2.5-VL with nothing computed twice.
+"""Qwen2.5-VL, Qwen3-VL and Qwen3.5 with nothing computed twice.
 
 A prompt is three segments: the instructions, the query and the reference. The first is run once, the second
 once a query, and an image's vision features once while they stay in the cache. The host waits for a GPU only to read
@@ -20,10 +20,20 @@ from vpr_audit_ros.audit.judges.prompt import ANSWER_START
 from vpr_audit_ros.audit.judges.vlm.engine import Answer, Engine
 from vpr_audit_ros.audit.judges.vlm.qwen_steps import upload
 from vpr_audit_ros.audit.judges.vlm.qwen_text import Prefix, Segment, run_segments
-from vpr_audit_ros.audit.judges.vlm.qwen_vision import Grid, Vision, VisionTower
+from vpr_audit_ros.audit.judges.vlm.qwen_vision import Grid, Vision, VisionTower, WindowedTower
 from vpr_audit_ros.images import Picture
 from vpr_audit_ros.models.cpu_kernels import widen_on_slow_cpus
 from vpr_audit_ros.settings import Settings
+
+_TOWERS = {"qwen2_5_vl": WindowedTower} | dict.fromkeys(
+    ("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), VisionTower
+)
+
+
+def can_share_prefixes(model: Any) -> bool:
+    if model.config.model_type not in _TOWERS or getattr(model.model.language_model, "has_sliding_layers", False):
+        return False
+    return len({parameter.device for parameter in model.model.visual.parameters()}) == 1
 
 
 class _Positions(NamedTuple):
@@ -46,7 +56,7 @@ class QwenEngine(Engine):
             settings.vision_cache_mb * 2**20, getsizeof=lambda vision: vision.features.nbytes
         )
         self._queries: LRUCache[str, Prefix] = LRUCache(4)
-        self._tower = VisionTower(model.model.visual, processor.image_processor)
+        self._tower = _TOWERS[model.config.model_type](model.model.visual, processor.image_processor)
         self._positions = lru_cache(64)(self._find_positions)
         head = self._text(Prefix(), self._head, 0)
         with widen_on_slow_cpus(model):
@@ -64,11 +74,11 @@ class QwenEngine(Engine):
                 query, reference = visions[digest], visions[pair.reference.digest]
                 positions = self._positions(query.grid, reference.grid)
                 if digest not in prefixes:
-                    embeddings = torch.cat([query.features, self._after_query])
-                    queries.append(Segment(self._instructions, embeddings, positions.query))
+                    queries.append(_image_segment(self._instructions, query, self._after_query, positions.query))
                     prefixes[digest] = queries[-1].after
-                embeddings = torch.cat([reference.features, self._after_reference])
-                references.append(Segment(prefixes[digest], embeddings, positions.reference))
+                references.append(
+                    _image_segment(prefixes[digest], reference, self._after_reference, positions.reference)
+                )
                 continuations.append(partial(self._continue, references[-1].after, positions.reply))
             hidden = run_segments(self.model.model.language_model, queries + references)
         logits = self.model.lm_head(hidden[len(queries) :]).float().cpu()
@@ -96,7 +106,8 @@ class QwenEngine(Engine):
         return visions
 
     def _embed(self, ids: list[int]) -> torch.Tensor:
-        return self.model.get_input_embeddings()(upload(torch.tensor(ids), self.model.device))
+        table = self.model.get_input_embeddings()
+        return table(upload(torch.tensor(ids), table.weight.device))
 
     def _text(self, before: Prefix, ids: list[int], start: int) -> Segment:
         return Segment(before, self._embed(ids), torch.arange(start, start + len(ids))[:, None].expand(-1, 3))
@@ -121,3 +132,8 @@ class QwenEngine(Engine):
                 ids = [int(self.model.lm_head(run_segments(self.model.model.language_model, [segment])).argmax())]
             del segment  # it holds the shorter copy of the cache
             yield ids[0]
+
+
+def _image_segment(before: Prefix, image: Vision, text: torch.Tensor, positions: torch.Tensor) -> Segment:
+    first, *deeper = image.features.to(text.device, non_blocking=True)
+    return Segment(before, torch.cat([first, text]), positions, deeper)

@@ -1,4 +1,4 @@
-"""Steps that Qwen2.5-VL's vision tower and language model share, in fewer kernels than transformers takes."""
+"""Steps that Qwen's vision towers and language models share, in fewer kernels than transformers takes."""
 
 from typing import Any
 
@@ -14,6 +14,8 @@ def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 def normed(norm: Any, hidden: torch.Tensor) -> torch.Tensor:
+    if not hasattr(norm, "variance_epsilon"):  # Qwen3.5's norms are of another form
+        return norm(hidden)
     # The weight is applied after rounding, as in transformers.
     return rms_norm(hidden, norm.weight.shape, eps=norm.variance_epsilon).mul_(norm.weight)
 
@@ -27,5 +29,7 @@ class Rotation:
 
     def __call__(self, heads: torch.Tensor) -> torch.Tensor:
         """`heads` is indexed by token, head and channel."""
+        if (turned := self._cos.shape[-1]) < heads.shape[-1]:  # Qwen3.5 turns only the first channels
+            return torch.cat([self(heads[..., :turned]), heads[..., turned:]], -1)
         swapped = heads.roll(heads.shape[-1] // 2, -1)
         return torch.addcmul(heads * self._cos, swapped, self._signed_sin, out=swapped)

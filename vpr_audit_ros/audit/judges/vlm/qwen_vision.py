@@ -1,8 +1,6 @@
-"""Qwen2.5-VL's vision tower over several images at once, with all of a layer's windows in one attention call.
+"""Qwen's vision towers over several images at once."""
 
-Without flash attention, transformers loops over the windows in Python and asks the GPU for their sizes at every layer.
-"""
-
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,6 +19,7 @@ Grid = tuple[int, ...]
 
 class Vision(NamedTuple):
     features: torch.Tensor
+    """Indexed by level, token and channel. Only Qwen3-VL has more than one level."""
     grid: Grid
 
 
@@ -40,16 +39,46 @@ class _Layout:
 
 
 class VisionTower:
+    """Qwen3's has no windows, so transformers' own pass is as quick as any."""
+
     def __init__(self, visual: Any, image_processor: Any) -> None:
         self._visual, self._processor = visual, image_processor
         self._patch_weight = visual.patch_embed.proj.weight
         self._device = self._patch_weight.device
         colours = torch.tensor([image_processor.image_mean, image_processor.image_std], device=self._device)
         self._mean, self._std = colours[..., None] * (1 / image_processor.rescale_factor)
-        self._layout = lru_cache(16)(self._lay_out)
 
     def __call__(self, images: Sequence[np.ndarray]) -> list[Vision]:
         patches, grids = self._patches(images)
+        tokens = [math.prod(grid) // self._visual.spatial_merge_unit for grid in grids]
+        levels = self._levels(patches, grids).split(tokens, 1)
+        # A view would keep the whole batch alive.
+        return [Vision(each.clone(), grid) for each, grid in zip(levels, grids, strict=True)]
+
+    def _levels(self, patches: torch.Tensor, grids: tuple[Grid, ...]) -> torch.Tensor:
+        output = self._visual(patches, grid_thw=upload(torch.tensor(grids), self._device), return_dict=True)
+        return torch.stack([output.pooler_output, *getattr(output, "deepstack_features", ())])
+
+    def _patches(self, images: Sequence[np.ndarray]) -> tuple[torch.Tensor, tuple[Grid, ...]]:
+        """The images travel as bytes, an eighth of their patches' size, and are cut up on the device."""
+        pixels = [upload(torch.from_numpy(rgb), self._device).permute(2, 0, 1) for rgb in images]
+        as_they_are = {"do_resize": False, "do_rescale": False, "do_normalize": False}
+        cut = self._processor(images=pixels, **as_they_are, input_data_format="channels_first", return_tensors="pt")
+        patches = (cut["pixel_values"].unflatten(1, (3, -1)) - self._mean) / self._std
+        return patches.flatten(1).to(self._patch_weight.dtype), tuple(map(tuple, cut["image_grid_thw"].tolist()))
+
+
+class WindowedTower(VisionTower):
+    """Qwen2.5-VL's, with all of a layer's windows in one attention call.
+
+    Without flash attention, transformers loops over them in Python and asks the GPU for their sizes at every layer.
+    """
+
+    def __init__(self, visual: Any, image_processor: Any) -> None:
+        super().__init__(visual, image_processor)
+        self._layout = lru_cache(16)(self._lay_out)
+
+    def _levels(self, patches: torch.Tensor, grids: tuple[Grid, ...]) -> torch.Tensor:
         layout = self._layout(grids)
         hidden = linear(patches, self._patch_weight.flatten(1))  # a convolution whose kernel is a whole patch
         for depth, block in enumerate(self._visual.blocks):
@@ -59,19 +88,7 @@ class VisionTower:
             queries_and_keys.copy_(layout.rotation(queries_and_keys))
             hidden += block.attn.proj(attend(heads, layout))
             hidden += block.mlp(normed(block.norm2, hidden))
-        tokens = [size // self._visual.spatial_merge_unit for size in layout.sizes]
-        features = self._visual.merger(hidden).split(tokens)
-        # A view would keep the whole batch alive.
-        return [Vision(rows.clone(), grid) for rows, grid in zip(features, grids, strict=True)]
-
-    def _patches(self, images: Sequence[np.ndarray]) -> tuple[torch.Tensor, tuple[Grid, ...]]:
-        """The images travel as bytes, an eighth of their patches' size, and are cut up on the device."""
-        pixels = [upload(torch.from_numpy(rgb), self._device).permute(2, 0, 1) for rgb in images]
-        cut = self._processor(
-            images=pixels, do_rescale=False, do_normalize=False, input_data_format="channels_first", return_tensors="pt"
-        )
-        patches = (cut["pixel_values"].unflatten(1, (3, -1)) - self._mean) / self._std
-        return patches.flatten(1).to(self._patch_weight.dtype), tuple(map(tuple, cut["image_grid_thw"].tolist()))
+        return self._visual.merger(hidden)[None]
 
     def _lay_out(self, grids: tuple[Grid, ...]) -> _Layout:
         visual, table = self._visual, torch.tensor(grids)
