@@ -27,7 +27,9 @@ def ollama_server(modelfile: Path, name: str) -> Iterator[str]:
     variables = {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1", "HOME": str(folder / "home")}
     variables["OLLAMA_MODELS"] = str(folder / "home" / "models")
     with _serving(["ollama", "serve"], variables, port, "/api/version", folder / "ollama.log"):
-        subprocess.run(["ollama", "create", name, "-f", modelfile], env=os.environ | variables, check=True)
+        create = ["ollama", "create", name, "-f", str(modelfile)]
+        if (created := subprocess.run(create, env=os.environ | variables, capture_output=True, text=True)).returncode:
+            raise RuntimeError(created.stderr[-500:])
         yield f"http://127.0.0.1:{port}/v1"
 
 

@@ -22,6 +22,7 @@ from vpr_audit_ros.gate.support import Support, log_odds_of_accept, support_of
 from vpr_audit_ros.images import Picture, pair_digest
 from vpr_audit_ros.models.dino import load_patch_model
 from vpr_audit_ros.retrieval import evidence, masks, retriever, shortlist, stream
+from vpr_audit_ros.retrieval.look_ahead import with_upcoming
 from vpr_audit_ros.retrieval.route import Caution, Route
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import SECOND, Candidate, Evidence, Keyframe, KeyframeRef, Outcome, Verdict
@@ -68,7 +69,9 @@ class Bench:
     def propose(self, drive: Drive) -> list[Candidate]:
         """A keyframe's stamp is its turn in seconds, plus its image's number in nanoseconds."""
         finder, found = retriever.Retriever(DEFAULTS, self._cache), []
-        for turn, number in enumerate([*drive.references, *drive.queries]):
+        for turn, upcoming in enumerate(with_upcoming([*drive.references, *drive.queries])):
+            finder.describer.expect(drive.images[each] for each in upcoming)
+            number = upcoming[0]
             is_map = turn < len(drive.references) and not drive.one_drive
             keyframe = Keyframe(
                 KeyframeRef("map" if is_map else "run", turn, turn * SECOND + number), drive.images[number]

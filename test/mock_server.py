@@ -72,7 +72,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.keys.append(self.headers["Authorization"])
         status, body, *headers = self.server.reply(request)
         if not isinstance(body, dict | list | str):
-            return self._stream(body)
+            self._stream(body)
+            return
         data = json.dumps(body).encode()
         self.send_response(status)
         for name, value in [("Content-Type", "application/json"), ("Content-Length", len(data)), *headers]:

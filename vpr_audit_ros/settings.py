@@ -57,7 +57,9 @@ class Settings(BaseModel):
     api_key_variable: str = setting("VPR_AUDIT_API_KEY", "The environment variable that holds the server's key")
     server_requests: int = setting(4, "Requests in flight at once", ge=1, le=256)
     server_retries: int = setting(2, "Retries after a time-out, a 429 or a 5xx", ge=0, le=10)
-    server_timeout: float = setting(20.0, "Seconds to wait for one reply", gt=0, le=3600)
+    server_timeout: float = setting(
+        20.0, "Seconds to wait for one reply; 15 times as long while the server may be loading its model", gt=0, le=3600
+    )
     reasoning_effort: Literal["auto", "none", "minimal", "low", "medium", "high"] = setting(
         "auto", "How long a served model may think before it answers; auto is the least that it allows"
     )

@@ -23,7 +23,7 @@ def test_a_map_can_move_between_the_two():
     first_lap, second_lap = drive()[3][1], drive()[15][1]
     for rgb in (STREET.rgb(), first_lap):
         found, expected = quick.extract(rgb), exact.extract(rgb)
-        assert pool_patches(found.tokens) @ pool_patches(expected.tokens) > 0.99
+        assert pool_patches(found.tokens) @ pool_patches(expected.tokens) > 0.98
         assert (unit_rows(found.patches.astype("f")) * unit_rows(expected.patches.astype("f"))).sum(1).mean() > 0.98
     mixed, same = (match_patches(each.extract(second_lap).patches, [expected.patches]).sum() for each in (quick, exact))
     assert same > 60 and mixed == pytest.approx(same, rel=0.1)

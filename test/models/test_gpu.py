@@ -80,5 +80,5 @@ def test_a_map_can_move_between_a_cpu_and_a_gpu(tmp_path):
     cpu, gpu = (Describer(Settings(patch_model=str(tmp_path), device=device), Cache()) for device in ("cpu", "cuda"))
     assert cpu.name == gpu.name
     expected, found = cpu.describe(STREET), gpu.describe(STREET)
-    assert expected.descriptor.astype("f") @ found.descriptor > 0.99
+    assert expected.descriptor.astype("f") @ found.descriptor > 0.98
     assert (unit_rows(expected.patches.astype("f")) * unit_rows(found.patches.astype("f"))).sum(1).mean() > 0.98

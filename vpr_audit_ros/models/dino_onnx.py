@@ -14,13 +14,13 @@ import numpy as np
 from vpr_audit_ros.models.onnx_graphs import Graph, Program, Value
 from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS
 
-_WEIGHT_LEVELS = 63
-"""Seven bits. With eight, the sums overflow on CPUs without VNNI, and machines would disagree."""
 _NORMALISED_STEP = 4.2 / 127
 """A rotated channel is near Gaussian, so few lie beyond 4.2 deviations."""
-_MIDDLE, _GELU_ZERO = 128, 12
+_MIDDLE, _GELU_ZERO = 128, 32
 _GELU_LEAST_PEAK = 0.17 * (255 - _GELU_ZERO) / _GELU_ZERO
 """From this peak on, GELU's minimum of -0.17 fits under its zero point."""
+_WEIGHT_LEVELS = {_MIDDLE: 90, _GELU_ZERO: 127}
+"""By the inputs' zero point. A CPU without VNNI clips the sum of two products to 16 bits, which these make rare."""
 
 
 class _Affine(NamedTuple):
@@ -99,7 +99,7 @@ class _Builder:
         return self._node("Add", stream, self._node("Add", product, bias @ onward))
 
     def _product(self, rounded: Value, step: float, zero: int, weight: np.ndarray, *bias: np.ndarray) -> Value:
-        steps = np.abs(weight).max(1).clip(1e-20) / _WEIGHT_LEVELS
+        steps = np.abs(weight).max(1).clip(1e-20) / _WEIGHT_LEVELS[zero]
         levels = np.rint(weight / steps[:, None]).astype(np.int8).T
         return self._node("MatMulIntegerToFloat", rounded, levels, step, steps, np.uint8(zero), "", *bias)
 
