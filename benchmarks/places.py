@@ -171,27 +171,34 @@ def ablation(bench: Bench) -> None:
 def record(bench: Bench, drive: Drive) -> list[tuple]:
     """What the route was given for each query, so that it can be replayed with other constants."""
     steps: list[tuple] = []
-    update, best_places = Route.update, shortlist.Shortlist.best_places
+    update, ceilings, best_places = Route.update, Route.ceilings, shortlist.Shortlist.best_places
 
     def note_update(route: Route, *given: Any) -> np.ndarray:
         steps.append((not len(route.lengths), given))
         return update(route, *given)
 
+    def note_cut(route: Route, standing: evidence.Standing, is_cut: bool) -> np.ndarray:
+        steps[-1] += (is_cut,)
+        return ceilings(route, standing, is_cut)
+
     def note_list(listed: shortlist.Shortlist, *given: np.ndarray) -> Iterator:
         steps[-1] += (listed,)
         return best_places(listed, *given)
 
-    with patch.object(Route, "update", note_update), patch.object(shortlist.Shortlist, "best_places", note_list):
+    with (
+        patch.multiple(Route, update=note_update, ceilings=note_cut),
+        patch.object(shortlist.Shortlist, "best_places", note_list),
+    ):
         firsts = [candidate for candidate in bench.propose(drive) if candidate.rank == 1]
     return [(*step, first.query.ref, first.on_route) for step, first in zip(steps, firsts, strict=True)]
 
 
 def replay(drive: Drive, steps: list[tuple], caution: Caution) -> Counter:
-    route, numbers, blank, candidates = Route(caution), [*drive.references, *drive.queries], Picture(b""), []
-    for afresh, given, listed, query, on_route in steps:
+    route, numbers, blank, candidates = Route(caution), [*drive.references, *drive.queries], Picture(b"unread"), []
+    for afresh, given, is_cut, listed, query, on_route in steps:
         if afresh:
             route.forget()
-        entry, log_odds, _ = next(listed.best_places(route.update(*given), route.ceilings(given[2])))
+        entry, log_odds, _ = next(listed.best_places(route.update(*given), route.ceilings(given[2], is_cut)))
         row, found = int(listed.rows[entry]), Evidence(pair_digest(blank, blank), log_odds)
         ends = Keyframe(query, blank), Keyframe(KeyframeRef("map", row, numbers[row]), blank)
         candidates.append(Candidate(str(query.id), *ends, on_route=on_route, evidence=found))

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import STREET, drive, read_out, run
+from helpers import ROOT, STREET, drive, read_out, run
 from huggingface_hub.constants import HF_HUB_CACHE
 from transformers import Dinov2WithRegistersConfig, Dinov2WithRegistersModel
 
@@ -50,6 +50,7 @@ def test_a_cpu_needs_no_torch_and_the_runtime_reports_to_no_one(tmp_path):
     )
     kept = {name: value for name, value in os.environ.items() if name not in ("ORT_DISABLE_TELEMETRY", "CI")}
     variables = kept | {"HOME": str(home), "XDG_CACHE_HOME": str(home), "HF_HUB_CACHE": HF_HUB_CACHE}
+    variables["PYTHONPATH"] = str(ROOT)
     said = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=variables, text=True)
     assert said.split() == ["ACCEPT", "False"] and not [path for path in home.rglob("*") if "onnx" in str(path).lower()]
 

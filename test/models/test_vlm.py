@@ -177,3 +177,16 @@ def test_bench_labels_random_weights(untrained, tmp_path, capsys):
     assert results["random_weights"] and results["max_logit_difference"] < 1e-3
     assert min(results["speedup_cold"], results["speedup_stream"]) > 1
     assert results["attention_calls"] > 0 and results["host_synchronisations"] > 0
+
+
+def test_a_checkpoint_that_was_saved_in_nf4_decides(tiny_qwen, tmp_path):
+    pytest.importorskip("bitsandbytes")
+    engine = load_judge(tiny_qwen.changed(precision="nf4")).engine
+    engine.model.save_pretrained(tmp_path)
+    engine.processor.save_pretrained(tmp_path)
+    judge = load_judge(tiny_qwen.changed(model=str(tmp_path)))
+    rulings = judge.decide([Pair(STREET, STREET_AGAIN), Pair(STREET, ROOM)])
+    assert judge.engine.model.is_loaded_in_4bit and [each.outcome for each in rulings] == [
+        Outcome.ACCEPT,
+        Outcome.REJECT,
+    ]

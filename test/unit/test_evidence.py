@@ -38,6 +38,22 @@ def test_weak_evidence_adds_up_at_any_pace(pace):
     assert found[1][1] < 0 and found[-1][0] == places[-1] and found[-1][1] > SURE
 
 
+@pytest.mark.parametrize(("surplus", "is_sure"), [(WEAK, False), (8, True)])
+def test_after_a_cut_only_the_frame_itself_makes_a_pair_sure(surplus, is_sure):
+    route, strength = Route(), surplus * (MAP == 90)
+    assert follow(range(60, 90), route=route)[-1][1] > SURE
+    standing = Standing(strength, strength, np.zeros(len(MAP)), np.ones(len(MAP), bool))
+    odds = route.update(MAP, EVERYWHERE.eligible, standing, 1.0)
+    row, log_odds, _ = next(EVERYWHERE.best_places(odds, route.ceilings(standing, is_cut=True)))
+    assert row == 90 and log_odds > 0 and (log_odds > SURE) == is_sure
+
+
+def test_a_keyframe_that_is_more_like_older_ones_than_the_last_is_a_cut():
+    stream, angles = Stream("run", 0, NO_MASK), [*np.linspace(0, 1, 15), 0.3]
+    cuts = [stream.see(Features(np.array([np.cos(angle), np.sin(angle)]))).is_cut for angle in angles]
+    assert cuts == [False] * 15 + [True]
+
+
 def test_one_overwhelming_frame_is_enough():
     assert follow([50], surplus=8)[0][1] > SURE
 

@@ -156,7 +156,7 @@ class Retriever:
         # Where a lap's next keyframe was dropped as a repeat, the route goes on along the first visit.
         self._route.carry_on_from(np.where(self.store.dead_ends(shortlist.rows), shortlist.places, shortlist.rows))
 
-        ceilings = self._route.ceilings(standing)
+        ceilings = self._route.ceilings(standing, view.is_cut)
         if features.patches is not None:
             ceilings = np.minimum(ceilings, ceilings_beside_a_copy(counts, shortlist.eligible))
         best = list(itertools.islice(shortlist.best_places(odds, ceilings), self._settings.max_candidates))

@@ -30,7 +30,7 @@ class Caution:
     """Deviations that a pair needs itself to reach those odds, however sure the route is."""
 
 
-_SURE = float(np.log(100))
+_SURE, _LIKELY = float(np.log(100)), 3.0
 _IDENTICAL = 25.0
 """Log odds of a lone pair that even two floors of one building do not reach."""
 _STANDSTILL, _STILLNESS = 0.05, 0.97
@@ -87,10 +87,15 @@ class Route:
         """Move the odds of the last update's rows to these, which show the same places."""
         self._rows = rows
 
-    def ceilings(self, standing: Standing) -> np.ndarray:
-        """The route alone makes a pair likely, but never sure: the robot may just have left it."""
+    def ceilings(self, standing: Standing, is_cut: bool = False) -> np.ndarray:
+        """The route alone makes a pair likely, but never sure: the robot may just have left it.
+
+        After a cut it makes no pair sure at all, as it may be that of the place before.
+        """
         own = standing.deviations - self._caution.own_part
-        return np.where(standing.has_rivals, np.maximum(_SURE + 3 * own, 0.5), np.inf)
+        ceilings = np.where(standing.has_rivals, np.maximum(_SURE + 3 * own, 0.5), np.inf)
+        alone = self._without_route(standing, self._evidence(standing, self._caution.break_even))
+        return np.minimum(ceilings, np.maximum(alone, _LIKELY)) if is_cut else ceilings
 
     def _evidence(self, standing: Standing, break_even: float) -> np.ndarray:
         evidence = np.where(standing.has_rivals, self._caution.slope * (standing.surplus - break_even), standing.lone)

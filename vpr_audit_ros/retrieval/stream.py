@@ -14,6 +14,8 @@ _SAME_VIEW = 0.4
 """The share of matched patches under which a view is wholly new."""
 _MOVED, _UNMOVED = 0.5, 0.78
 """After so much progress, a patch with this cosine to the last keyframe's travels with the robot, as a bonnet does."""
+_FOLLOWS = 0.85
+"""The share of the older keyframes that the last one must beat in likeness. With less, the camera may have been cut."""
 _ORDERED = 0.68
 """How often the last keyframe must be more like this one than an older one is. Shuffled images give a half."""
 
@@ -29,6 +31,8 @@ class View:
     ignored: np.ndarray
     ordered: bool
     """Whether keyframes come in travel order."""
+    is_cut: bool
+    """Whether this one may not follow the last, as where recordings are joined or the robot was carried."""
     body: np.ndarray
     """The ignored patches that are known to show the robot. The others only stayed put since the last keyframe."""
 
@@ -49,6 +53,7 @@ class Stream:
             likeness = earlier[-20:] @ descriptor
             self._continuity.append(float(np.mean(likeness[-1] > likeness[:-1])))
         ordered = (sum(self._continuity) + 2) / (len(self._continuity) + 2) > _ORDERED
+        is_cut = bool(self._continuity) and self._continuity[-1] < _FOLLOWS
         contrast = descriptor - earlier.sum(0) / (len(earlier) + 1)
         contrast /= np.linalg.norm(contrast) + 1e-6
 
@@ -59,7 +64,7 @@ class Stream:
         if features.patches is not None:
             self._body.learn(features.patches / np.float32(LENGTH), progress)
         body = self._body.ignored
-        return View(self.position, progress, contrast.astype(np.float16), body | unmoved, ordered, body)
+        return View(self.position, progress, contrast.astype(np.float16), body | unmoved, ordered, is_cut, body)
 
     def _advance(self, patches: np.ndarray | None) -> float:
         """Small steps are measured from an anchor, the last wholly new keyframe, so that noise does not add up."""

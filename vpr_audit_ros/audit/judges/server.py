@@ -65,7 +65,8 @@ class ServerJudge(Judge):
         return rulings
 
     def _ask(self, pair: Pair) -> Ruling:
-        messages = conversation(self._instructions, self._part(pair.query), self._part(pair.reference))
+        images = (image_part(image, self._settings.max_image_tokens) for image in (pair.query, pair.reference))
+        messages = conversation(self._instructions, *images)
         with self._patience() as seconds:
             try:
                 return self._converse(messages, seconds)
@@ -184,12 +185,10 @@ class ServerJudge(Judge):
         """Servers quote a wrong key back."""
         return text.replace(self._key, "[key]") if self._key else text
 
-    def _part(self, image: Picture) -> dict[str, Any]:
-        jpeg = encode_jpeg(np.asarray(fit_to_tokens(decode(image), self._settings.max_image_tokens)))
-        return {
-            "type": "image_url",
-            "image_url": {"url": f"data:image/jpeg;base64,{base64.b64encode(jpeg.data).decode()}"},
-        }
+
+def image_part(image: Picture, max_tokens: int) -> dict[str, Any]:
+    jpeg = encode_jpeg(np.asarray(fit_to_tokens(decode(image), max_tokens)))
+    return {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{base64.b64encode(jpeg.data).decode()}"}}
 
 
 def _read(stream: Any, reply: Reply, deadline: float) -> Iterator[None]:
