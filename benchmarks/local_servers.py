@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import json
 import os
 import signal
 import socket
@@ -9,6 +10,9 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+_TEMPLATE = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
 
 
 @contextlib.contextmanager
@@ -21,9 +25,9 @@ def llama_server(language: Path, vision: Path, *options: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def ollama_server(modelfile: Path, name: str) -> Iterator[str]:
-    """Its keys and its models stay beside the Modelfile."""
-    port, folder = _free_port(), modelfile.parent
+def ollama_server(model: Any, processor: Any, folder: Path, name: str) -> Iterator[str]:
+    """Serves a Qwen2.5-VL. Ollama's keys and models stay in the folder."""
+    port, modelfile = _free_port(), _write_modelfile(model, processor, folder)
     variables = {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1", "HOME": str(folder / "home")}
     variables["OLLAMA_MODELS"] = str(folder / "home" / "models")
     with _serving(["ollama", "serve"], variables, port, "/api/version", folder / "ollama.log"):
@@ -31,6 +35,23 @@ def ollama_server(modelfile: Path, name: str) -> Iterator[str]:
         if (created := subprocess.run(create, env=os.environ | variables, capture_output=True, text=True)).returncode:
             raise RuntimeError(created.stderr[-500:])
         yield f"http://127.0.0.1:{port}/v1"
+
+
+def _write_modelfile(model: Any, processor: Any, folder: Path) -> Path:
+    """Ollama reads only the flat config of the published checkpoints."""
+    model.save_pretrained(folder / "weights")
+    processor.save_pretrained(folder / "weights")
+    config = json.loads((file := folder / "weights/config.json").read_text())
+    text = config.pop("text_config")
+    rope = text["rope_parameters"]
+    config |= {
+        "rope_theta": rope["rope_theta"],
+        "rope_scaling": {"type": "mrope", "mrope_section": rope["mrope_section"]},
+    }
+    config["vision_config"]["in_chans"] = 3
+    file.write_text(json.dumps(text | config))
+    (folder / "Modelfile").write_text(f'FROM weights\nTEMPLATE """{_TEMPLATE}"""\nPARAMETER stop <|im_end|>\n')
+    return folder / "Modelfile"
 
 
 @contextlib.contextmanager

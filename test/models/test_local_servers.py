@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import json
 import shutil
 
 import pytest
@@ -21,7 +20,6 @@ from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Outcome
 
 IMAGE = "<|vision_start|><|image_pad|><|vision_end|>"
-TEMPLATE = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
 OLLAMAS_IDS = {"<|vision_start|>": 151652, "<|vision_end|>": 151653, "<|image_pad|>": 151655}
 
 
@@ -43,22 +41,14 @@ def in_llama_cpp(model, processor, folder):
 
 
 def in_ollama(model, processor, folder):
-    """It reads the published checkpoints' flat config, and has their token numbers built in."""
+    """It has the published checkpoints' token numbers built in."""
     model = copy.deepcopy(model)
     model.resize_token_embeddings(max(OLLAMAS_IDS.values()) + 1, mean_resizing=False)
     table, known = model.get_input_embeddings().weight.data, len(processor.tokenizer)
     model.lm_head.weight.data[known:] = 0
     for token, number in OLLAMAS_IDS.items():
         table[number] = table[processor.tokenizer.convert_tokens_to_ids(token)]
-    model.save_pretrained(folder / "weights")
-    processor.save_pretrained(folder / "weights")
-    config = json.loads((folder / "weights/config.json").read_text())
-    text = config.pop("text_config")
-    rope = {"rope_theta": 1e6, "rope_scaling": {"type": "mrope", "mrope_section": [16, 24, 24]}}
-    config["vision_config"]["in_chans"] = 3
-    (folder / "weights/config.json").write_text(json.dumps(text | config | rope))
-    (folder / "Modelfile").write_text(f'FROM weights\nTEMPLATE """{TEMPLATE}"""\nPARAMETER stop <|im_end|>\n')
-    return ollama_server(folder / "Modelfile", "tiny")
+    return ollama_server(model, processor, folder, "tiny")
 
 
 @pytest.mark.parametrize(("program", "serve"), [("llama-server", in_llama_cpp), ("ollama", in_ollama)])

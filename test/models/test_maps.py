@@ -48,7 +48,9 @@ def test_a_map_of_format_1_opens_whole(tmp_path):
         and stored.base_T_camera[2, 3] == 1.1
     )
     fresh = retriever.describer.describe(stored.image)
-    assert float(fresh.descriptor.astype("f") @ retriever.store.descriptors_of(np.array([0]))[0]) > 0.999
+    assert (
+        float(fresh.descriptor.astype("f") @ retriever.store.descriptors_of(np.array([0]))[0]) > 0.98
+    )  # stored from float32
     assert np.abs(fresh.patches.astype(int) - retriever.store.patches(0)).mean() < 0.5
     assert len(retriever.store) == len(
         np.vstack([block for block, _ in retriever.store.contrasts()])

@@ -8,6 +8,7 @@ import numpy as np
 from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.images import Picture, decode_usable
 from vpr_audit_ros.models.dino import Seen, load_patch_model, unit_rows
+from vpr_audit_ros.models.onnx_graphs import Graph, Program
 from vpr_audit_ros.retrieval.look_ahead import LookAhead
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Features
@@ -16,14 +17,16 @@ DIMENSION = 1024
 
 
 @cache
-def _directions(width: int) -> np.ndarray:
+def _projection(width: int) -> Program:
+    """Not in NumPy, whose threads would go on spinning on the cores that the next keyframe needs."""
+    graph = Graph({"tokens": (np.float32, (None, width))})
     # RandomState's stream is frozen, which stored maps rely on.
-    return np.random.RandomState(0).standard_normal((width, DIMENSION // 2)).astype(np.float32)
+    return graph.compile(graph("MatMul", "tokens", np.random.RandomState(0).standard_normal((width, DIMENSION // 2))))
 
 
 def pool_patches(tokens: np.ndarray) -> np.ndarray:
     """The patches' extent along fixed random directions. It needs no vocabulary, so nothing is fitted to a site."""
-    projected = unit_rows(tokens.astype(np.float32)) @ _directions(tokens.shape[1])
+    (projected,) = _projection(tokens.shape[1])(tokens=unit_rows(tokens.astype(np.float32)))
     extent = np.concatenate([projected.max(0), -projected.min(0)])
     return unit_rows(extent - extent.mean())
 

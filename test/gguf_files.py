@@ -1,4 +1,4 @@
-"""A Qwen2.5-VL that is in memory, as the two files that llama.cpp loads. The weights keep their precision."""
+"""A Qwen2.5-VL that is in memory, as the two files that llama.cpp loads."""
 
 import json
 from pathlib import Path
@@ -80,7 +80,7 @@ def _vision(model: Any, processor: Any, file: Path) -> Any:
         for ours, theirs in _VISION_NAMES.items():
             name = name.replace(ours, theirs)
         if name.startswith("patch_embed"):  # a kernel for each of a patch's two instants
-            parts = {"v.patch_embd.weight": weight[:, :, 0].float(), "v.patch_embd.weight.1": weight[:, :, 1].float()}
+            parts = {"v.patch_embd.weight": weight[:, :, 0], "v.patch_embd.weight.1": weight[:, :, 1]}
         elif "qkv" in name:
             parts = {name.replace("qkv", letter): part for letter, part in zip("qkv", weight.chunk(3), strict=True)}
         else:
@@ -91,8 +91,4 @@ def _vision(model: Any, processor: Any, file: Path) -> Any:
 
 
 def _add(writer: Any, name: str, weight: torch.Tensor) -> None:
-    weight = weight.detach().contiguous()
-    if weight.dtype == torch.bfloat16 and weight.ndim == 2:
-        writer.add_tensor(name, weight.view(torch.uint8).numpy(), raw_dtype=gguf.GGMLQuantizationType.BF16)
-    else:
-        writer.add_tensor(name, weight.float().numpy())
+    writer.add_tensor(name, weight.detach().float().contiguous().numpy())

@@ -1,8 +1,8 @@
-"""The time to a decision in process and through llama.cpp, with the same random weights, precision and images.
+"""The time to a decision in process and through Ollama, with the same random weights, precision and images.
 
-./run exec python benchmarks/against_llama_cpp.py CONFIG_DIR TOKENIZER_DIR [MAX_IMAGE_TOKENS]
+./run exec python benchmarks/against_ollama.py CONFIG_DIR TOKENIZER_DIR [MAX_IMAGE_TOKENS]
 
-llama-server must be on the path. It keeps its prompt cache, and is timed only up to the verdict's token.
+ollama must be on the path. It keeps its caches, and is timed only up to its first token, which comes before a verdict.
 """
 
 import itertools
@@ -14,17 +14,15 @@ from pathlib import Path
 from statistics import mean
 
 import openai
-from gguf_files import write_gguf
-from local_servers import llama_server
+from local_servers import ollama_server
 from transformers import AutoProcessor
 
 from vpr_audit_ros.audit.judges.base import Pair
-from vpr_audit_ros.audit.judges.prompt import ANSWER_START, conversation, load_instructions
+from vpr_audit_ros.audit.judges.prompt import conversation, load_instructions
 from vpr_audit_ros.audit.judges.server import image_part
 from vpr_audit_ros.audit.judges.vlm.bench import CANDIDATES, random_model
 from vpr_audit_ros.audit.judges.vlm.judge import VlmJudge
 from vpr_audit_ros.audit.scenes import vga_images
-from vpr_audit_ros.models.onnx_graphs import thread_count
 from vpr_audit_ros.settings import Settings
 
 
@@ -47,23 +45,18 @@ def main(config: str, tokenizer: str, image_tokens: int) -> None:
     settings = Settings(model=config, max_image_tokens=image_tokens, precision="bfloat16", device="cpu")
     model, processor = random_model(settings)[0], AutoProcessor.from_pretrained(tokenizer)
     model.config.image_token_id = processor.tokenizer.convert_tokens_to_ids("<|image_pad|>")
-    print("RANDOM WEIGHTS, bfloat16")
+    print("RANDOM WEIGHTS, in 16 bits")
     judge = VlmJudge(model, processor, settings)
     ours = measure("in process", lambda pair: judge.decide([pair]))
-    with tempfile.TemporaryDirectory() as folder:
-        files = write_gguf(model, processor, Path(folder))
-        with llama_server(*files, "--threads", str(thread_count()), "--ctx-size", "4096", "--parallel", "1") as url:
-            client = openai.OpenAI(base_url=url, api_key="none", timeout=3600, max_retries=0)
+    with tempfile.TemporaryDirectory() as folder, ollama_server(model, processor, Path(folder), "random") as url:
+        client = openai.OpenAI(base_url=url, api_key="none", timeout=3600, max_retries=0)
 
-            def ask(pair: Pair) -> object:
-                images = (image_part(image, image_tokens) for image in (pair.query, pair.reference))
-                messages = [
-                    *conversation(load_instructions(""), *images),
-                    {"role": "assistant", "content": ANSWER_START},
-                ]
-                return client.chat.completions.create(model="random", messages=messages, max_tokens=1)
+        def ask(pair: Pair) -> object:
+            images = (image_part(image, image_tokens) for image in (pair.query, pair.reference))
+            messages = conversation(load_instructions(""), *images)
+            return client.chat.completions.create(model="random", messages=messages, max_tokens=1)
 
-            theirs = measure("llama.cpp", ask)
+        theirs = measure("Ollama", ask)
     print(f"sooner by {theirs[0] / ours[0]:.2f} cold, and {theirs[1] / ours[1]:.2f} in a stream")
 
 
