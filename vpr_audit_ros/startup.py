@@ -16,6 +16,7 @@ def let_idle_threads_sleep() -> None:
     """Call before torch is imported. Its threads would spin while they wait for one that another process keeps off
     its core, which multiplies our CPU time and starves that process."""
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # the same for NumPy's
 
 
 def _share_the_machine() -> None:
