@@ -21,7 +21,7 @@ def torch_constraints() -> str:
     if not any(line.startswith("torch==") for line in installed):
         return (REQUIREMENTS / "torch.txt").read_text()
     print(f"keeping {' and '.join(installed)}", file=sys.stderr)
-    print("if pip finds a conflict, get your vendor's torch 2.6 or later, and its torchvision", file=sys.stderr)
+    print("If pip finds a conflict, get your vendor's torch 2.6 or later, and its torchvision", file=sys.stderr)
     return "\n".join(installed)
 
 

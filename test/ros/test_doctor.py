@@ -1,4 +1,6 @@
+import os
 import threading
+from unittest import mock
 
 import pytest
 import rclpy
@@ -27,7 +29,8 @@ def robot(ros):
                 publisher.publish(odometry_message(OdometrySample(stamp + lead * SECOND, pose)))
 
     (thread := threading.Thread(target=publish, args=(drive()[0][0], encode_jpeg(drive()[0][1])))).start()
-    yield
+    with mock.patch.dict(os.environ):  # doctor chooses a DDS profile there
+        yield
     stop.set()
     thread.join()
     node.destroy_node()
