@@ -71,6 +71,19 @@ def test_a_stream_that_goes_wrong(server, pieces, outcome, words, streams_on):
     assert bool(server.requests[-1].get("stream")) == streams_on
 
 
+def test_a_stream_that_stalls_before_its_verdict_is_a_timeout(server):
+    done = threading.Event()
+
+    def pieces():
+        yield '{"is_same_place":'
+        done.wait()
+
+    judge = proven(server, pieces())
+    judge._settings = server.settings(server_timeout=0.1)
+    assert decide(judge).outcome == Outcome.TIMEOUT
+    done.set()
+
+
 def openais_reasoning_model(request):
     for name in ("max_tokens", "temperature", "chat_template_kwargs"):
         if name in request:
