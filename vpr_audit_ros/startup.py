@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import logging
 import os
 import platform
 import signal
@@ -17,6 +18,12 @@ def let_idle_threads_sleep() -> None:
     its core, which multiplies our CPU time and starves that process."""
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # the same for NumPy's
+
+
+def show_our_log() -> None:
+    """The stages' own messages, such as the choice of a device."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("vpr_audit_ros").setLevel(logging.INFO)
 
 
 def _share_the_machine() -> None:

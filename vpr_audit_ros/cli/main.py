@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import logging
 import os
 import signal
 import sqlite3
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from vpr_audit_ros.errors import REFUSED, AuditError
 from vpr_audit_ros.settings import Settings, read_config
+from vpr_audit_ros.startup import show_our_log
 from vpr_audit_ros.topics import INPUT_TOPICS
 
 _COMMON = ("judge", "model", "url", "describer")
@@ -187,8 +187,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("vpr_audit_ros").setLevel(logging.INFO)
+    show_our_log()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:

@@ -1,7 +1,6 @@
 """What all the nodes share: settings as parameters, diagnostics, and a clean way to start and stop."""
 
 import copy
-import logging
 import os
 import signal
 import sys
@@ -28,6 +27,7 @@ from vpr_audit_ros.mission import Mission
 from vpr_audit_ros.nodes.qos import overriding_options
 from vpr_audit_ros.nodes.roles import announce
 from vpr_audit_ros.settings import Settings, meant_for_us
+from vpr_audit_ros.startup import show_our_log
 
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 _ROS_PARAMETERS = ("use_sim_time", "start_type_description_service", "qos_overrides.")
@@ -152,8 +152,7 @@ def spin(make_node: Callable[[], AuditNode]) -> NoReturn:
         signal.signal(number, lambda *_: stop.set())
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     status = 0
-    logging.basicConfig(format="%(message)s")  # the stages' own messages, such as the choice of a device
-    logging.getLogger("vpr_audit_ros").setLevel(logging.INFO)
+    show_our_log()
     try:
         node = make_node()
         executor = SingleThreadedExecutor()

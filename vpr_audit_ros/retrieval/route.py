@@ -94,8 +94,10 @@ class Route:
         """
         own = standing.deviations - self._caution.own_part
         ceilings = np.where(standing.has_rivals, np.maximum(_SURE + 3 * own, 0.5), np.inf)
+        if not is_cut:
+            return ceilings
         alone = self._without_route(standing, self._evidence(standing, self._caution.break_even))
-        return np.minimum(ceilings, np.maximum(alone, _LIKELY)) if is_cut else ceilings
+        return np.minimum(ceilings, np.maximum(alone, _LIKELY))
 
     def _evidence(self, standing: Standing, break_even: float) -> np.ndarray:
         evidence = np.where(standing.has_rivals, self._caution.slope * (standing.surplus - break_even), standing.lone)

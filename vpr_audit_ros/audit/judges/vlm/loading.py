@@ -40,9 +40,8 @@ def load_vlm(settings: Settings) -> tuple[Any, Any]:
 
 
 def loading_options(placement: Placement, is_quantized: bool) -> dict[str, Any]:
-    """Never float16, in which these models give NaN."""
     first, *others = placement.budgets
-    options = {"dtype": torch.float32 if placement.precision == "float32" else torch.bfloat16, "device_map": first}
+    options = {"dtype": placement.dtype, "device_map": first}
     if others:  # in order, so that the vision tower is whole on the first
         budgets = {torch.device(name).index: amount for name, amount in placement.budgets.items()}
         options |= {"device_map": "sequential", "max_memory": budgets}
@@ -60,8 +59,7 @@ def _announce(placement: Placement, settings: Settings) -> None:
     weights = f"{placement.size.bytes_in(placement.precision) / 1e9:.1f} GB in {placement.precision}"
     log.info("loading %s on %s: %s", settings.model, " and ".join(placement.budgets), weights)
     if "cpu" in placement.budgets:
-        dtype = torch.float32 if placement.precision == "float32" else torch.bfloat16
-        seconds = 2 * sum(arithmetic_seconds(placement.size, settings.max_image_tokens, "cpu", dtype)[1:])
+        seconds = 2 * sum(arithmetic_seconds(placement.size, settings.max_image_tokens, "cpu", placement.dtype)[1:])
         late = f", which is past the `deadline` of {settings.deadline:g} s" * (seconds > settings.deadline)
         message = "on this CPU, a decision on two new VGA images will take %.1f s or more%s. Quicker are:\n%s"
         log.log(logging.WARNING if seconds > 1 else logging.INFO, message, seconds, late, OTHER_JUDGES)

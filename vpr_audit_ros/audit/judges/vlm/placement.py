@@ -47,6 +47,11 @@ class Placement(NamedTuple):
     budgets: dict[str, int]
     """Bytes of weights that each device may take."""
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """Never float16, in which these models give NaN."""
+        return torch.float32 if self.precision == "float32" else torch.bfloat16
+
 
 def place(config: Any, settings: Settings) -> Placement:
     size, first = size_of(config, settings.model), choose_device(settings.device).name
