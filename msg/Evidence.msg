@@ -17,3 +17,5 @@ float64 elsewhere
 # With depth: the share of the corners that both cameras should see that lie where one pose puts them.
 # 0 unless that has raised log_odds.
 float64 aligned
+# The matches that `coherent` counts.
+PatchMatches[<=1] patches

@@ -73,7 +73,7 @@ class LoopCloser:
         self._chosen = self.settings.model_fields_set
         self._cache = cache if isinstance(cache, Cache) else Cache(Path(cache) if cache else None)
         self._on_verdict, self._on_event = on_verdict, on_event
-        self.auditor = Auditor(load_judge(self.settings, own_judge), self.settings)
+        self.auditor = Auditor(load_judge(self.settings, own_judge), self.settings, self._cache)
         self._retrieval = None
         if self.settings.recognizer != "candidates":
             mission = Mission() if self.settings.map_path and not self.settings.map_read_only else _CountedRuns()
@@ -228,7 +228,7 @@ class LoopCloser:
         return events
 
     def _rule(self, candidates: Sequence[Candidate]) -> list[Ruling]:
-        return self.auditor.audit_whole(candidates, self._cache)
+        return self.auditor.audit_whole(candidates)
 
     def _announce(self, events: list[GateEvent]) -> list[Closure]:
         for event in events:

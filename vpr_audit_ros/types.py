@@ -1,7 +1,7 @@
 """The plain values that pass between the stages. Stamps are nanoseconds; `a_T_b` is b's 4x4 pose in frame a."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from functools import cached_property
 
@@ -129,6 +129,26 @@ class Features:
     patches: np.ndarray | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class PatchMatches:
+    """See msg/PatchMatches.msg."""
+
+    query: np.ndarray
+    reference: np.ndarray
+    ignored_in_query: np.ndarray
+    ignored_in_reference: np.ndarray
+
+    @classmethod
+    def of(cls, partners: np.ndarray, ignored: np.ndarray) -> "PatchMatches":
+        """Both have an entry for each of the query's patches. `partners` is -1 where there is no match."""
+        matched = np.flatnonzero((partners >= 0) & ~ignored)
+        lists = matched, partners[matched], np.flatnonzero(ignored), np.empty(0)
+        return cls(*(each.astype(np.uint16) for each in lists))
+
+    def swapped(self) -> "PatchMatches":
+        return PatchMatches(self.reference, self.query, self.ignored_in_reference, self.ignored_in_query)
+
+
 @dataclass(frozen=True)
 class Evidence:
     """See msg/Evidence.msg."""
@@ -141,6 +161,7 @@ class Evidence:
     chance: float = 0.0
     elsewhere: float = 0.0
     aligned: float = 0.0
+    patches: PatchMatches | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,8 @@ from helpers import MOUNTAINS, ROOM, STREET, STREET_AGAIN, options, read_out, ru
 from mock_server import completion, honest
 from transformers import SuperPointConfig, SuperPointForKeypointDetection, SuperPointImageProcessor
 
+from vpr_audit_ros.retrieval.lone_pairs import LonePairs
+
 GEOMETRIC = ("--judge", "geometric", "--baselines", "l2,pa,sift")
 
 
@@ -43,6 +45,7 @@ def test_a_folder_as_a_robot_would_see_it(loop_folder, tmp_path):
         0,
     )
     assert summary["revisits_closed"] >= 9 and summary["candidates"] == len(rows) == sum(summary["outcomes"].values())
+    assert summary["recall_at_1"] > 0.8
     assert set(results["baselines"]) == {"l2", "pa", "sift"} and results["baselines"]["sift"]["auc_pr"] > 0.9
 
 
@@ -61,6 +64,30 @@ def test_several_judges_give_one_table(pairs, tmp_path, tiny_qwen):
             0,
         ]
     assert set(results["baselines"]) == {"sift", "superpoint"}
+
+
+def test_a_list_of_pairs_has_no_recall_at_1_and_no_revisits(pairs, tmp_path, capsys):
+    assert run(*pairs, "--judge=geometric") == 0
+    printed, page = capsys.readouterr().out, (tmp_path / "out/report.html").read_text()
+    assert "Of 4 pairs, 1 were forwarded: 0 of the 3 false ones and 1 of the 1 true ones." in printed
+    assert read_out(tmp_path / "out")[0]["summary"]["recall_at_1"] is None
+    assert "recall_at_1" not in printed and "Recall@1" not in page
+
+
+def test_unjudged_pairs_are_neither_right_nor_wrong(pairs, tmp_path, capsys):
+    (tmp_path / "unjudged.csv").write_text("query,reference\na.jpg,b.jpg\nc.jpg,d.jpg\n")
+    assert run(*pairs, "--judge=geometric", "--unjudged", tmp_path / "unjudged.csv") == 0
+    assert [row["correct"] for row in read_out(tmp_path / "out")[1]] == ["", "false", "", "false"]
+    assert "0 of the 0 true ones, and 1 unjudged" in capsys.readouterr().out
+    assert run(*pairs, "--judge=geometric", "--unjudged", tmp_path / "pairs.txt") == 2
+    assert "needs the header" in capsys.readouterr().err
+
+
+def test_a_resumed_run_describes_no_lone_pair_again(pairs, tmp_path, monkeypatch):
+    measured, measure = [], LonePairs._measure
+    monkeypatch.setattr(LonePairs, "_measure", lambda *given: measured.append(given) or measure(*given))
+    counts = [run(*pairs, "--judge=geometric") or len(measured) for _ in range(2)]
+    assert counts[0] - (counts[1] - counts[0]) == 4  # the others are the self-test's
 
 
 def test_invalid_replies_pass_only_under_the_papers_protocol_and_are_never_cached(pairs, tmp_path, server):

@@ -21,6 +21,7 @@ from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from vpr_audit_ros import msg
+from vpr_audit_ros.audit.drawing import draw_verdict
 from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.images import Picture, RawImage, decode, encode_jpeg
 from vpr_audit_ros.launch_plan import plan_nodes
@@ -31,6 +32,7 @@ from vpr_audit_ros.nodes.to_ros import (
     header,
     image_message,
     odometry_message,
+    read_verdict,
     rgb_message,
     time_message,
     verdict_message,
@@ -68,7 +70,10 @@ def test_three_nodes_with_the_vlm_judge(tiny_qwen):
         (closure,) = probe.heard["loop_closures"]
         assert (closure.query_stamp.sec, closure.reference_stamp.sec, len(closure.query_in_reference)) == (3, 1, 0)
         probe.until(lambda: probe.heard["audit_image"])
-        assert probe.heard["audit_image"][0].encoding == "rgb8"
+        probe.until(lambda: probe.heard["audit_image"][-1].header.stamp.sec == 3)
+        picture, accept = probe.heard["audit_image"][-1], read_verdict(probe.heard["verdicts"][1])
+        assert picture.encoding == "rgb8" and len(accept.evidence.patches.query) == accept.evidence.coherent > 100
+        assert picture.data.tobytes() == draw_verdict(STREET_AGAIN, STREET, accept).tobytes()
         late = []
         probe.node.create_subscription(msg.LoopClosure, "loop_closures", late.append, CLOSURES)
         probe.until(lambda: late)

@@ -123,7 +123,8 @@ def test_the_demo(tmp_path):
         errors["gated"] < min(errors["odometry"] / 3, 1.2 * errors["true_only"])
         and errors["ungated"] > errors["odometry"]
     )
-    assert 'id="maps"' in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert 'id="map"' in page and '"matches":null' not in page and (tmp_path / "maps.png").stat().st_size
 
 
 def test_stereo_plays_as_it_evaluates(tmp_path):

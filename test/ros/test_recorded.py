@@ -1,6 +1,8 @@
 import subprocess
+from dataclasses import replace
 
 import numpy as np
+import pytest
 from helpers import CAMERA, ROOM, STREET, candidate, drive, read_out, run
 from rclpy.serialization import serialize_message
 
@@ -10,7 +12,8 @@ from vpr_audit_ros.poses import between
 from vpr_audit_ros.sources.bag_source import MATCH_TYPE
 from vpr_audit_ros.sources.bag_writer import BagWriter
 from vpr_audit_ros.sources.bags import typestore
-from vpr_audit_ros.types import SECOND, Match, RelativePose
+from vpr_audit_ros.sources.from_ros import read_candidate
+from vpr_audit_ros.types import SECOND, Match, PatchMatches, RelativePose
 
 
 def test_recorded_candidates_are_audited_again(tmp_path):
@@ -26,6 +29,16 @@ def test_recorded_candidates_are_audited_again(tmp_path):
         ("50000000000", "true"),
         ("51000000000", "false"),
     ]
+
+
+@pytest.mark.parametrize(("reference", "is_kept"), [([7, 335], True), ([7], False), ([7, 336], False)])
+def test_drawn_matches_survive_a_bag_and_senseless_ones_cost_only_themselves(reference, is_kept):
+    sent = candidate("a")
+    patches = PatchMatches(*map(np.array, ([1, 2], reference, [3], [4, 5])))
+    data = serialize_message(candidate_message(replace(sent, evidence=replace(sent.evidence, patches=patches))))
+    read = read_candidate(typestore(False).deserialize_cdr(data, "vpr_audit_ros/msg/Candidate")).own_evidence
+    lists = read.patches and [each.tolist() for each in vars(read.patches).values()]
+    assert read == sent.evidence and lists == ([[1, 2], reference, [3], [4, 5]] if is_kept else None)
 
 
 def test_a_bags_matches_give_the_same_closures_offline_and_live(tmp_path):

@@ -39,9 +39,9 @@ def ruling_key(judge: Judge, pair: Pair) -> tuple:
 
 
 class Auditor:
-    def __init__(self, judge: Judge, settings: Settings) -> None:
+    def __init__(self, judge: Judge, settings: Settings, cache: Cache | None = None) -> None:
         self.self_test = SelfTest(judge)
-        self.judge, self._settings = judge, settings
+        self.judge, self._settings, self._cache = judge, settings, cache or Cache()
         self._closed_queries: FIFOCache[KeyframeRef, bool] = FIFOCache(256)
         self._needs_evidence = settings.corroborate or judge.reads_context
         if self._needs_evidence and (settings.recognizer == "candidates" or not settings.rerank):
@@ -82,15 +82,15 @@ class Auditor:
         rulings = self._ask(usable) if usable else []
         return [error or rulings.pop(0) for error in errors]
 
-    def audit_whole(self, candidates: Sequence[Candidate], cache: Cache) -> list[Ruling]:
+    def audit_whole(self, candidates: Sequence[Candidate]) -> list[Ruling]:
         """With the reasoning finished. Accepts and rejects are remembered; errors are tried again."""
         keys = [ruling_key(self.judge, _pair_of(candidate)) for candidate in candidates]
-        rulings = [cache.get(key) for key in keys]
+        rulings = [self._cache.get(key) for key in keys]
         unknown = [index for index, ruling in enumerate(rulings) if ruling is None]
         for index, ruling in zip(unknown, self.audit([candidates[index] for index in unknown]), strict=True):
             rulings[index] = ruling.finish()
             if ruling.outcome in (Outcome.ACCEPT, Outcome.REJECT) and not ruling.interrupted:
-                cache.put(keys[index], ruling)
+                self._cache.put(keys[index], ruling)
         return rulings
 
     def _ask(self, pairs: Sequence[Pair]) -> list[Ruling]:
@@ -106,7 +106,7 @@ class Auditor:
     def _lone_pairs(self) -> "LonePairs":
         from vpr_audit_ros.retrieval.lone_pairs import LonePairs  # late, as a server's auditor may never need a model
 
-        return LonePairs(self._settings)
+        return LonePairs(self._settings, self._cache)
 
 
 def _pair_of(candidate: Candidate) -> Pair:

@@ -1,6 +1,7 @@
 """The commands that run on a recording: demo, play and eval."""
 
 import dataclasses
+import logging
 import shutil
 from argparse import Namespace
 from pathlib import Path
@@ -18,16 +19,18 @@ from vpr_audit_ros.evaluation.datasets import (
     open_recording,
 )
 from vpr_audit_ros.evaluation.pair_lists import LabelledPairs
-from vpr_audit_ros.evaluation.report import blocked_counts, figure, headline
+from vpr_audit_ros.evaluation.report.sentences import blocked_counts, headline, metres, shares
 from vpr_audit_ros.evaluation.results import conclude, write_results
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.runner import Evaluation
 from vpr_audit_ros.evaluation.truth import Truth
-from vpr_audit_ros.evaluation.truth_files import TruthOptions, load_truth
+from vpr_audit_ros.evaluation.truth_files import TruthOptions, load_truth, without_unjudged
 from vpr_audit_ros.output_files import make_folder
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Inputs, Source
 from vpr_audit_ros.sources.opening import open_source
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T", Inputs, TruthOptions)
 
@@ -84,6 +87,7 @@ def demo(arguments: Namespace, settings: Settings) -> None:
     recording = Recording(open_source(bag, drive.INPUTS, settings))
     truth = _truth_of(recording, drive.TRUTH)
     assert truth is not None
+    log.info("The first lap passes look-alike corridors, so the gate will warn that it blocks everything there.")
     run_log = _play_live(recording, settings.changed(map_path="", map_read_only=False), show_verdicts=False)
     run_log.notes.append("The building is simulated: a robot drives round it twice, the second time in other light.")
     results, maps = conclude(run_log, truth, recording.queries, recording.source)
@@ -106,7 +110,8 @@ def _options(kind: type[T], arguments: Namespace) -> T:
 
 def _truth_of(dataset: Dataset, options: TruthOptions) -> Truth | None:
     source = dataset.bag or dataset.source
-    return dataset.truth or load_truth(options, dataset.queries, dataset.references, source, dataset.earlier)
+    truth = dataset.truth or load_truth(options, dataset.queries, dataset.references, source, dataset.earlier)
+    return without_unjudged(truth, options.unjudged, dataset.queries, dataset.references) if options.unjudged else truth
 
 
 def _open_dataset(arguments: Namespace, settings: Settings) -> Dataset:
@@ -150,19 +155,18 @@ def _play_live(recording: Recording, settings: Settings, show_verdicts: bool, re
 
 def _print_results(results: dict[str, Any], out: Path | None) -> None:
     summary = results["summary"]
-    print(f"Judge: {results['judge']}", *results["notes"], headline(summary), sep="\n")
+    print(f"Judge: {results['judge']}", *results["notes"], headline(results), sep="\n")
     if blocked := blocked_counts(summary):
         print(blocked)
     for each in results.get("comparison", [results]):
-        names = [name for name in ("recall_at_1", "precision", "coverage", "far", "score") if name in each["summary"]]
-        figures = "  ".join(f"{name} {figure(each['summary'][name])}" for name in names)
-        print(f"{each['describer']}, {each['judge']}: forwarded {each['summary']['forwarded']}  {figures}")
+        run_name, forwarded = f"{each['describer']}, {each['judge']}", each["summary"]["forwarded"]
+        print(f"{run_name}: forwarded {forwarded}  {shares(each['summary'])}".rstrip())
     if delay := summary.get("closure_delay"):
         print(f"A closure came {delay['median']:.1f} s after its frame (median), and at worst {delay['worst']:.1f} s.")
-    if errors := summary.get("trajectory_error"):
+    if errors := {name: metres(error) for name, error in summary.get("trajectory_error", {}).items()}:
         print(
-            f"Trajectory error: {errors['odometry']:.2f} m from odometry alone, {errors['ungated']:.2f} m with every "
-            f"candidate, {errors['gated']:.2f} m with the gate, {errors['true_only']:.2f} m with the true ones alone."
+            f"Trajectory error: {errors['odometry']} from odometry alone, {errors['ungated']} with every candidate, "
+            f"{errors['gated']} with the gate, {errors['true_only']} with the true ones alone."
         )
     if out:
         print(f"Report: {out / 'report.html'}")

@@ -66,6 +66,12 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
     add("--radius", type=_positive, metavar="METRES", help="frames this close are one place")
     add("--heading", type=_positive, metavar="DEGREES", help="and they must face the same way to within this")
     add("--unjudged-radius", type=_positive, metavar="METRES", help="pairs between --radius and this are left unjudged")
+    add(
+        "--unjudged",
+        default="",
+        metavar="FILE",
+        help="a CSV of query,reference: pairs that are neither right nor wrong",
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -90,6 +96,7 @@ def _parser() -> argparse.ArgumentParser:
     pair = command("pair", "one verdict on two images")
     pair.add_argument("images", type=_path, nargs=2, metavar="IMAGE")
     pair.add_argument("--json", action="store_true")
+    pair.add_argument("--picture", type=_path, metavar="FILE", help="draw the pair and its matches, as PNG or JPEG")
 
     evaluate = command("eval", "offline evaluation; --describer, --judge and --model take comma-separated lists")
     evaluate.add_argument("source", type=_path, nargs="?", help=_RECORDINGS)

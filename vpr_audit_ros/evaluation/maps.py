@@ -19,11 +19,18 @@ from vpr_audit_ros.types import KeyframeRef, OdometrySample
 
 @dataclass
 class Maps:
+    keyframes: list[KeyframeRef]
     positions: dict[str, np.ndarray]
-    """By variant, aligned to the truth if there is one."""
+    """Of those keyframes, by variant, aligned to the truth if there is one."""
     truth: np.ndarray | None
     errors: dict[str, float]
     files: dict[str, str]
+
+    @property
+    def ground_axes(self) -> list[int]:
+        """All but the axis of least movement, which is "up" in any convention."""
+        spread = np.ptp(self.positions["odometry"] if self.truth is None else self.truth, axis=0)
+        return sorted(np.argsort(spread)[1:].tolist())
 
 
 def align(estimate: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
@@ -49,7 +56,7 @@ def build_maps(run_log: RunLog, samples: Sequence[OdometrySample], truth: Truth 
     true_poses = [truth.poses.get(run_log.name(keyframe)) if truth else None for keyframe in fixes]
     known = [index for index, pose in enumerate(true_poses) if pose is not None]
     known_poses = [pose for pose in true_poses if pose is not None]
-    maps = Maps({}, np.array(known_poses)[:, :3, 3] if len(known) >= 3 else None, {}, {})
+    maps = Maps(list(fixes), {}, np.array(known_poses)[:, :3, 3] if len(known) >= 3 else None, {}, {})
     if maps.truth is not None:
         maps.files["trajectory_truth.tum"] = tum_text([stamps[index] for index in known], known_poses)
 

@@ -66,6 +66,7 @@ class LabelledPairs(Dataset):
         return settings.changed(recognizer="matches" if has_context else "candidates", skip_hopeless=False)
 
     def steps(self, run_log: RunLog, closer: LoopCloser) -> Iterator[Step]:
+        run_log.is_pair_list = True
         placed = self._drive(closer.retrieval.retriever) if closer.settings.recognizer == "matches" else {}
         sightings = [each.sighting for each in placed.values()]
         for index, names in enumerate(zip(self.queries, self.references, strict=True)):

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from vpr_audit_ros.evaluation.maps import Maps, build_maps
-from vpr_audit_ros.evaluation.report import render_report
+from vpr_audit_ros.evaluation.report.charts import draw_maps
+from vpr_audit_ros.evaluation.report.page import render_report
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.summary import summarise
 from vpr_audit_ros.evaluation.truth import Truth
@@ -97,8 +98,12 @@ def write_results(folder: Path, run_log: RunLog, results: dict[str, Any], maps: 
             writer.writerow([*names, *pose_cells(numbers_of(closure.pose) if closure.pose else None)])
     with whole_file(folder / "results.json") as file:
         json.dump(results, file, indent=1, allow_nan=False)
+    maps_picture = draw_maps(maps) if maps else None
     with whole_file(folder / "report.html") as file:
-        file.writelines(render_report(run_log, results, maps))
+        file.writelines(render_report(run_log, results, maps, maps_picture))
+    if maps_picture:
+        with whole_file(folder / "maps.png") as file:
+            file.buffer.write(maps_picture)
     for name, text in (maps.files if maps else {}).items():
         with whole_file(folder / name) as file:
             file.write(text)

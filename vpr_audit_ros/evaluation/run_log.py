@@ -1,20 +1,16 @@
 """What happened in one run, live or offline: the raw material of the results."""
 
 import contextlib
-import io
 import math
 from dataclasses import dataclass, field
 
-from PIL import Image
-
 from vpr_audit_ros.cache import Cache
-from vpr_audit_ros.database import open_database
 from vpr_audit_ros.evaluation.earlier_runs import EarlierRuns
+from vpr_audit_ros.evaluation.kept_images import KeptImages
 from vpr_audit_ros.evaluation.match_files import Frames
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.registration import metric_pose
 from vpr_audit_ros.gate.uncertain import flaw_of
-from vpr_audit_ros.images import Picture, keyframe_picture
 from vpr_audit_ros.retrieval.masks import read_mask
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
@@ -39,7 +35,7 @@ class Row:
     reference: KeyframeRef
     rank: int
     images: tuple[str, str]
-    """Digests, by which the log keeps thumbnails."""
+    """Digests, by which the log keeps them."""
     evidence: Evidence | None = None
     pose: RelativePose | None = None
     """The closure's, or for a pair that was not forwarded, the one that it would have had."""
@@ -53,9 +49,13 @@ class Row:
     state: GateState = GateState.NO_VERDICT
     code: Code = Code.NO_VERDICT
     gate_reason: str = ""
+    hold_reason: str = ""
+    """Why it had to wait, if it did."""
     forwarded: bool = False
     """Whether a closure really came out."""
     correct: bool | None = None
+    has_right_pose: bool = False
+    """Whether the true pose lies in the 95% region that its closure states."""
     baselines: dict[str, float] = field(default_factory=dict)
 
 
@@ -71,6 +71,9 @@ class RunLog:
         self.earlier = EarlierRuns()
         self._runs: set[str] = set()
         self.rows: dict[str, Row] = {}
+        self.images = KeptImages(cache or Cache())
+        self.is_pair_list = False
+        """Whether the input is a list of pairs, and so has no frames, no order and no revisits."""
         self.notes: list[str] = []
         self.closures: list[Closure] = []
         self.interrupted = False
@@ -82,9 +85,6 @@ class RunLog:
         self._mask = read_mask(settings.mask)
         self._store = KeyframeStore()
         self._stored: dict[KeyframeRef, int] = {}
-        self._cache = cache or Cache()
-        self._thumbnail_side = 280 if frames <= 2000 else 128
-        self._thumbnails = open_database(None, "CREATE TABLE thumbnails (digest TEXT PRIMARY KEY, jpeg BLOB)", {})
 
     def name(self, keyframe: KeyframeRef) -> str:
         return self.own_name(keyframe) or self.earlier.name(keyframe)
@@ -102,8 +102,8 @@ class RunLog:
 
     def add_candidate(self, candidate: Candidate) -> Row:
         query, reference = candidate.query, candidate.reference
-        row = Row(query.ref, reference.ref, candidate.rank, (self._keep(query.image), self._keep(reference.image)))
-        row.evidence = candidate.evidence
+        images = self.images.keep(query.image), self.images.keep(reference.image)
+        row = Row(query.ref, reference.ref, candidate.rank, images, candidate.own_evidence)
         if candidate.pose:
             row.pose = None if flaw_of(candidate.pose, self.settings) else candidate.pose
         elif self.settings.use_depth and self.settings.use_odom:  # to show the map without the gate
@@ -116,11 +116,13 @@ class RunLog:
     def add_verdict(self, verdict: Verdict) -> None:
         row, self.judge = self.rows[verdict.candidate_id], verdict.judge
         row.outcome, row.confidence, row.reasoning = verdict.outcome, verdict.confidence, verdict.reasoning
-        row.independent = verdict.independent
+        row.independent, row.evidence = verdict.independent, row.evidence or verdict.evidence
 
     def add_event(self, event: GateEvent) -> None:
         row = self.rows[event.candidate_id]
         row.state, row.code, row.gate_reason = event.state, event.code, event.reason
+        if event.state == GateState.HELD:
+            row.hold_reason = event.reason
         if event.closure:
             self.add_closure(event.closure)
 
@@ -136,10 +138,6 @@ class RunLog:
             if not (row := self._unregistered.pop()).forwarded:
                 self._register(row, *(self._store.keyframe(self._stored[end]) for end in (row.query, row.reference)))
 
-    def thumbnail(self, digest: str) -> bytes | None:
-        found = self._thumbnails.execute("SELECT jpeg FROM thumbnails WHERE digest = ?", (digest,)).fetchone()
-        return found and found[0]
-
     def _put_off(self, row: Row, *ends: Keyframe) -> None:
         for keyframe in ends:
             if keyframe.ref not in self._stored:
@@ -149,18 +147,3 @@ class RunLog:
     def _register(self, row: Row, query: Keyframe, reference: Keyframe) -> None:
         with contextlib.suppress(Blocked), blocking_on_faults():
             row.pose = metric_pose(query, reference, self._mask)
-
-    def _keep(self, image: Picture) -> str:
-        if self.thumbnail(image.digest) is None:
-            jpeg = self._cache(("thumbnail", self._thumbnail_side, image.digest), lambda: self._shrink(image))
-            with self._thumbnails as db:
-                db.execute("INSERT INTO thumbnails VALUES (?, ?)", (image.digest, jpeg))
-        return image.digest
-
-    def _shrink(self, image: Picture) -> bytes:
-        buffer = io.BytesIO()
-        with contextlib.suppress(Exception):  # the verdict says what is wrong with it
-            opened = Image.open(io.BytesIO(keyframe_picture(image).data))
-            opened.thumbnail((self._thumbnail_side,) * 2, Image.Resampling.BILINEAR, reducing_gap=1.0)
-            opened.save(buffer, "JPEG", quality=55, optimize=True)
-        return buffer.getvalue()

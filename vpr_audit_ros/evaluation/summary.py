@@ -38,6 +38,7 @@ def summarise(run_log: RunLog, truth: Truth | None, queries: Sequence[str]) -> d
         "source": run_log.title,
         "judge": run_log.judge,
         "describer": run_log.settings.describer,
+        "is_pair_list": run_log.is_pair_list,
         "notes": run_log.notes,
         "summary": summary,
     }
@@ -52,7 +53,8 @@ def summarise(run_log: RunLog, truth: Truth | None, queries: Sequence[str]) -> d
             row.correct = query == reference or truth.correct(query, reference)
     revisits = _revisits(run_log, truth, queries)
     top = [row for row in rows if row.rank <= 1 and row.correct is not None]
-    top_of_revisits = [row for row in top if run_log.name(row.query) in revisits]
+    were_given = run_log.is_pair_list or run_log.settings.recognizer == "matches"
+    retrieved = [] if were_given else [row for row in top if run_log.name(row.query) in revisits]
     summary |= {
         "true_candidates": sum(row.correct is True for row in rows),
         "false_candidates": sum(row.correct is False for row in rows),
@@ -63,7 +65,7 @@ def summarise(run_log: RunLog, truth: Truth | None, queries: Sequence[str]) -> d
         "true_skipped": sum(row.code == Code.HOPELESS and row.correct is True for row in rows),
         "revisits": len(revisits),
         "revisits_closed": len(revisits & {run_log.name(row.query) for row in rows if row.forwarded and row.correct}),
-        "recall_at_1": metrics.ratio(sum(bool(row.correct) for row in top_of_revisits), len(top_of_revisits)),
+        "recall_at_1": metrics.ratio(sum(bool(row.correct) for row in retrieved), len(retrieved)),
     }
     chosen = [row for row in _one_pair_a_query(rows) if row.correct is not None]
     judged = _flags([row.outcome in (Outcome.ACCEPT, Outcome.REJECT) for row in chosen])
@@ -112,8 +114,10 @@ def _pose_error(run_log: RunLog, truth: Truth) -> dict[str, Any]:
             error = between(between(reference, query), row.pose.reference_T_query)
             errors.append((distance_of(error), math.degrees(angle_of(error))))
             true = UncertainPose(gtsam.Pose3(between(reference, query)), np.zeros((6, 6)))
-            covered.append(UncertainPose.of_closure(row.pose, run_log.settings).surprise(true) <= chdtri(6, 0.05))
-            vindicated += row.correct is False and covered[-1]
+            surprise = UncertainPose.of_closure(row.pose, run_log.settings).surprise(true)
+            row.has_right_pose = bool(surprise <= chdtri(6, 0.05))
+            covered.append(row.has_right_pose)
+            vindicated += row.correct is False and row.has_right_pose
     if not errors:
         return {}
     return {

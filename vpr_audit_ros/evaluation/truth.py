@@ -44,6 +44,20 @@ class PairTruth(Truth):
         return query in self._references
 
 
+class PartialTruth(Truth):
+    """Another ground truth, less the pairs that are neither right nor wrong."""
+
+    def __init__(self, whole: Truth, unjudged: Truth) -> None:
+        self._whole, self._unjudged = whole, unjudged
+        self.poses, self.oriented = whole.poses, whole.oriented
+
+    def correct(self, query: str, reference: str) -> bool | None:
+        return None if self._unjudged.correct(query, reference) else self._whole.correct(query, reference)
+
+    def is_revisit(self, query: str, could_propose: Callable[[str], bool]) -> bool:
+        return self._whole.is_revisit(query, could_propose)
+
+
 @dataclass(frozen=True)
 class Tolerance:
     radius: float

@@ -11,7 +11,7 @@ from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation import truth_tables
 from vpr_audit_ros.evaluation.earlier_runs import EarlierRuns
 from vpr_audit_ros.evaluation.places_on_earth import compass_pose, local_frame
-from vpr_audit_ros.evaluation.truth import PoseTruth, Tolerance, Truth
+from vpr_audit_ros.evaluation.truth import PartialTruth, PoseTruth, Tolerance, Truth
 from vpr_audit_ros.sources.bag_source import find_topic, stamp_of
 from vpr_audit_ros.sources.bags import Bag
 from vpr_audit_ros.sources.base import Source
@@ -38,6 +38,7 @@ class TruthOptions:
     radius: float | None = None
     heading: float | None = None
     unjudged_radius: float | None = None
+    unjudged: str = ""
 
     def tolerance(self, default_radius: float | None = None) -> Tolerance:
         radius = self.radius or default_radius
@@ -80,6 +81,15 @@ def load_truth(
         count = len(trajectory.poses)
         raise AuditError(f"{path} has {count} poses for {len(names)} images; it needs one for each, in order")
     return PoseTruth(poses, options.tolerance(), oriented=True)
+
+
+def without_unjudged(truth: Truth | None, file: str, queries: Sequence[str], references: Sequence[str]) -> Truth:
+    if truth is None:
+        raise AuditError("--unjudged needs ground truth beside it")
+    table = truth_tables.read_truth_table(Path(os.path.expanduser(file)))
+    if table is None or not truth_tables.lists_pairs(table):
+        raise AuditError(f"{file}, given to --unjudged, needs the header 'query,reference'")
+    return PartialTruth(truth, truth_tables.from_pairs(table, queries, references))
 
 
 def _stamps_to_join(source: Source | Bag | None, names: Sequence[str], poses: int) -> dict[str, int]:

@@ -13,18 +13,19 @@ _NEVER_IN_QUESTION = (Code.REJECTED, Code.HOPELESS, Code.QUERY_CLOSED, Code.DOUB
 _USUAL_IN_NEW_PLACES = (Code.UNSUPPORTED, Code.UNCORROBORATED)
 LEAST_CANDIDATES, _MOST_FORWARDED, _LEAST_SHARE = 3, 0.1, 0.6
 _SLOW_JUDGE = "Use a quicker judge, or raise deadline and keyframe_interval"
+_LOOK_ALIKES = "That is as it should be if they are look-alikes. If the robot has really come back"
 _CURES = {
     Code.NO_ODOMETRY: (
         "If odometry is running, it is on another clock than the camera: stamp both from one, and give every node the "
         "same use_sim_time. If it is slow, raise odom_max_gap"
     ),
     Code.REGISTRATION_FAILED: (
-        "Check that the depth is aligned with the image and stamped with it, and that the calibration and depth_scale "
-        "are this camera's"
+        f"{_LOOK_ALIKES}, check that the depth is aligned with the image and stamped with it, and that the calibration "
+        "and depth_scale are this camera's"
     ),
     Code.CONTRADICTS_ODOMETRY: (
-        "Check depth_scale, camera_mounting and base_frame, and that camera and odometry share a clock. If odometry "
-        "drifts more than the settings say, raise translation_drift and rotation_drift"
+        f"{_LOOK_ALIKES}, check depth_scale, camera_mounting and base_frame, and that camera and odometry share a "
+        "clock. If odometry drifts more than the settings say, raise translation_drift and rotation_drift"
     ),
     Code.NO_IMAGE: "Stamp the matches on the camera's clock, or raise match_tolerance",
     Code.BAD_CANDIDATE: "Unless the gate has just restarted, mend what the recognizer sends",

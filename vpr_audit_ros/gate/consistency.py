@@ -75,7 +75,7 @@ class Consistency:
             return "no odometry links it to that earlier run"
         predicted = self.graph.relative(link.reference, link.query)
         correction = _correction(predicted, link)
-        size = f"{distance_of(correction):.2f} m and {math.degrees(angle_of(correction)):.0f} degrees"
+        size = f"{distance_of(correction):.2f} m and {math.degrees(angle_of(correction)):.1f} degrees"
         limit = link.limit(self._level)
         # A closure with no pose is off by where the camera stood, which is no noise to be learned.
         if link.metric and not _is_harmless(correction):

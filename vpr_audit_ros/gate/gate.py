@@ -35,6 +35,13 @@ REFUSALS = {
     Outcome.TIMEOUT: Code.TIMEOUT,
     Outcome.DROPPED: Code.DROPPED,
 }
+_REFUSED_BECAUSE = {
+    Outcome.REJECT: "the judge rejected it",
+    Outcome.SKIPPED: "the judge was not asked",
+    Outcome.ERROR: "the audit ended in an error",
+    Outcome.TIMEOUT: "the judge did not answer in time",
+    Outcome.DROPPED: "the auditor dropped it",
+}
 _ANSWERS = (Outcome.ACCEPT, Outcome.REJECT, Outcome.SKIPPED)
 
 
@@ -172,7 +179,7 @@ class Gate:
         if verdict.outcome in (Outcome.ACCEPT, Outcome.SKIPPED):
             self._admission.require_open(query.ref)
         if verdict.outcome != Outcome.ACCEPT:
-            raise Blocked(REFUSALS[verdict.outcome], f"the outcome is {verdict.outcome.name}")
+            raise Blocked(REFUSALS[verdict.outcome], _REFUSED_BECAUSE[verdict.outcome])
         if query.ref == reference.ref:
             raise Blocked(Code.BAD_CANDIDATE, "the query and the reference are one keyframe")
         evidence = candidate.own_evidence or (verdict.evidence if candidate.is_measured_by(verdict.evidence) else None)

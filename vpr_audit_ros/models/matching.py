@@ -31,7 +31,7 @@ def match_patches(query: np.ndarray, references: Sequence[np.ndarray]) -> np.nda
 
 def partners_of(query: np.ndarray, references: Sequence[np.ndarray]) -> np.ndarray:
     """For each such patch its match, and for the others -1."""
-    partner = np.full((len(references), PATCHES), -1)
+    partner = np.full((len(references), PATCHES), -1, np.int16)
     for start in range(0, len(references), _AT_ONCE):
         stacked = np.concatenate(references[start : start + _AT_ONCE])
         tables = int8_products(stacked, query).reshape(-1, PATCHES, PATCHES)  # by reference, its patch and the query's

@@ -107,9 +107,9 @@ class AuditorNode(AuditNode):
         self._queue.expire()
         latest, self._latest = self._latest, None
         if latest is not None and self._picture.get_subscription_count():
-            self._picture.publish(
-                rgb_message(draw_verdict(*latest), header(latest[1].query.stamp, latest[0].query.frame_id))
-            )
+            candidate, verdict = latest
+            picture = draw_verdict(candidate.query.image, candidate.reference.image, verdict)
+            self._picture.publish(rgb_message(picture, header(verdict.query.stamp, candidate.query.frame_id)))
 
     def _publish_decision(self, verdict: Verdict) -> None:
         with self._lock:

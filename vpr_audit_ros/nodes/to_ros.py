@@ -150,7 +150,10 @@ def _relative_pose_messages(pose: RelativePose | None) -> list[PoseWithCovarianc
 
 
 def _evidence_messages(evidence: Evidence | None) -> list[msg.Evidence]:
-    return [msg.Evidence(**vars(evidence))] if evidence else []
+    if evidence is None:
+        return []
+    patches = evidence.patches and {name: numbers.tolist() for name, numbers in vars(evidence.patches).items()}
+    return [msg.Evidence(**vars(evidence) | {"patches": [msg.PatchMatches(**patches)] if patches else []})]
 
 
 def _common_fields(value: Verdict | Closure) -> dict[str, Any]:

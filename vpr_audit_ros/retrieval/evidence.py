@@ -1,10 +1,10 @@
 """How far one frame's patch matches with each reference stand out from chance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS
+from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS, Evidence, PatchMatches
 
 NEARLY_IDENTICAL = 0.5 * PATCHES
 """Matched patches."""
@@ -29,6 +29,27 @@ class Standing:
     """The log odds of the pair by itself."""
     has_rivals: np.ndarray
     """Without, the first two mean nothing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Of a query with its short list. Each array but `ignored` has a row an entry."""
+
+    standing: Standing
+    partners: np.ndarray
+    ignored: np.ndarray
+    counts: np.ndarray
+    rivals: np.ndarray
+
+    def lone_evidence(self, entry: int) -> Evidence:
+        patches = PatchMatches.of(self.partners[entry], self.ignored)
+        return Evidence("", float(self.standing.lone[entry]), int(self.counts[entry]), patches=patches)
+
+    def evidence(self, entry: int, log_odds: float, elsewhere: float, keyframes: int) -> Evidence:
+        rivals = self.counts[self.rivals[entry]]
+        chance = float(rivals.sum() / max(len(rivals), 1))
+        found = replace(self.lone_evidence(entry), rivals=len(rivals), chance=chance)
+        return replace(found, log_odds=log_odds, elsewhere=elsewhere, keyframes=int(keyframes))
 
 
 def stand_out(coherent: np.ndarray, weights: np.ndarray, rivals: np.ndarray) -> Standing:

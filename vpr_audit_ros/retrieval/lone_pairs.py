@@ -5,27 +5,35 @@ import threading
 import numpy as np
 from cachetools import LRUCache
 
+from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.images import Picture, decode, pair_digest
 from vpr_audit_ros.models.dino import load_patch_model
-from vpr_audit_ros.models.matching import distinctness, match_patches
+from vpr_audit_ros.models.matching import distinctness, partners_of
 from vpr_audit_ros.retrieval.evidence import lone_log_odds
 from vpr_audit_ros.retrieval.masks import read_mask
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import Evidence
+from vpr_audit_ros.types import Evidence, PatchMatches
 
 
 class LonePairs:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, cache: Cache | None = None) -> None:
+        self._cache = cache or Cache()
         self._ignored, self._model = read_mask(settings.mask), load_patch_model(settings)
         self._patches: LRUCache[str, np.ndarray] = LRUCache(256)
         self._lock = threading.Lock()
         self.version = self._model.checksum
 
     def measure(self, query: Picture, reference: Picture) -> Evidence:
+        key = "lone", self.version, self._ignored.tobytes(), query.digest, reference.digest
+        return self._cache(key, lambda: self._measure(query, reference))
+
+    def _measure(self, query: Picture, reference: Picture) -> Evidence:
         patches = self._extract(query)
-        coherent = match_patches(patches, [self._extract(reference)]) & ~self._ignored
+        partners = partners_of(patches, [self._extract(reference)])
+        coherent = (partners >= 0) & ~self._ignored
         log_odds = float(lone_log_odds(coherent, distinctness(patches) / max(np.mean(~self._ignored), 0.5))[0])
-        return Evidence(pair_digest(query, reference), log_odds, int(coherent.sum()))
+        matches = PatchMatches.of(partners[0], self._ignored)
+        return Evidence(pair_digest(query, reference), log_odds, int(coherent.sum()), patches=matches)
 
     def _extract(self, image: Picture) -> np.ndarray:
         with self._lock:

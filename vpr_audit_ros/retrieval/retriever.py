@@ -10,9 +10,9 @@ import numpy as np
 from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.images import pair_digest
-from vpr_audit_ros.models.matching import distinctness, match_patches
+from vpr_audit_ros.models.matching import distinctness, partners_of
 from vpr_audit_ros.retrieval.describers import Describer
-from vpr_audit_ros.retrieval.evidence import Standing, ceilings_beside_a_copy, stand_out
+from vpr_audit_ros.retrieval.evidence import Comparison, Standing, ceilings_beside_a_copy, stand_out
 from vpr_audit_ros.retrieval.index import DescriptorIndex
 from vpr_audit_ros.retrieval.masks import read_mask
 from vpr_audit_ros.retrieval.proposed_pairs import route_log_odds
@@ -92,6 +92,8 @@ class Retriever:
         ends = {row: self.store.keyframe(row) for row in (earlier, later)}
         findings = self.store.findings(later) or Findings(self._mask)
         found = self._weigh(ends[later], self.store.patches(later), findings, earlier, later, has_gaps)
+        if query_row < reference_row and found.patches:
+            found = replace(found, patches=found.patches.swapped())
         return replace(found, images_digest=pair_digest(ends[query_row].image, ends[reference_row].image))
 
     def weigh_match(self, candidate: Candidate, query_row: int, reference_row: int) -> Candidate:
@@ -147,18 +149,18 @@ class Retriever:
         if not shortlist.eligible.any():
             return [], None, surveyed.spot if surveyed else None
         similarity = self.store.descriptors_of(shortlist.rows) @ features.descriptor.astype(np.float32)
-        if features.patches is None:
-            standing = _by_descriptor(similarity)
-        else:
-            standing, counts, rivals = self._compare(query.image.digest, features.patches, shortlist, view.ignored)
+        compared = None
+        if features.patches is not None:
+            compared = self._compare(query.image.digest, features.patches, shortlist, view.ignored)
+        standing = compared.standing if compared else _by_descriptor(similarity)
         odds = self._route.update(shortlist.rows, shortlist.eligible, standing, view.progress)
         self._findings = Findings(view.ignored, view.position, shortlist.rows, odds, self._route.lengths)
         # Where a lap's next keyframe was dropped as a repeat, the route goes on along the first visit.
         self._route.carry_on_from(np.where(self.store.dead_ends(shortlist.rows), shortlist.places, shortlist.rows))
 
         ceilings = self._route.ceilings(standing, view.is_cut)
-        if features.patches is not None:
-            ceilings = np.minimum(ceilings, ceilings_beside_a_copy(counts, shortlist.eligible))
+        if compared:
+            ceilings = np.minimum(ceilings, ceilings_beside_a_copy(compared.counts, shortlist.eligible))
         best = list(itertools.islice(shortlist.best_places(odds, ceilings), self._settings.max_candidates))
         if surveyed and (closest := self._surveyor.nearest(surveyed, shortlist)) is not None:
             best.append((closest, *shortlist.odds_of(closest, odds, ceilings)))
@@ -166,9 +168,9 @@ class Retriever:
         found: dict[int, Candidate] = {}
         for entry, log_odds, elsewhere in best:
             reference, evidence = self.store.keyframe(shortlist.rows[entry]), None
-            if features.patches is not None:
-                digest, length = pair_digest(query.image, reference.image), self._route.lengths[entry]
-                evidence = _evidence(digest, log_odds, elsewhere, counts[entry], counts[rivals[entry]], length)
+            if compared:
+                evidence = compared.evidence(entry, log_odds, elsewhere, self._route.lengths[entry])
+                evidence = replace(evidence, images_digest=pair_digest(query.image, reference.image))
             found.setdefault(
                 entry, Candidate("", query, reference, float(similarity[entry]), 0, view.ordered, evidence)
             )
@@ -194,21 +196,21 @@ class Retriever:
         is_lone = not (len(findings.rows) and shortlist.eligible[entry])  # the route has no odds for a recent keyframe
         # What stayed put since the last keyframe is ignored, which would be all that a pair with that one shares.
         ignored = self._mask if is_lone and row == end - 1 else findings.ignored
-        standing, counts, rivals = self._compare(query.image.digest, patches, shortlist, ignored)
+        compared = self._compare(query.image.digest, patches, shortlist, ignored)
         if is_lone:
-            return Evidence("", float(standing.lone[entry]), int(counts[entry]))
-        log_odds, elsewhere = route_log_odds(shortlist, entry, np.pad(findings.odds, padding), counts, has_gaps)
-        log_odds = min(log_odds, float(self._route.ceilings(standing)[entry]))
+            return compared.lone_evidence(entry)
+        odds = np.pad(findings.odds, padding)
+        log_odds, elsewhere = route_log_odds(shortlist, entry, odds, compared.counts, has_gaps)
+        log_odds = min(log_odds, float(self._route.ceilings(compared.standing)[entry]))
         length = np.pad(findings.lengths, padding, constant_values=1)[entry]
-        return _evidence("", log_odds, elsewhere, counts[entry], counts[rivals[entry]], length)
+        return compared.evidence(entry, log_odds, elsewhere, length)
 
-    def _compare(
-        self, digest: str, patches: np.ndarray, shortlist: Shortlist, ignored: np.ndarray
-    ) -> tuple[Standing, np.ndarray, np.ndarray]:
-        """Also each entry's count of matched patches, and its rivals."""
-        coherent = self._match(digest, patches, shortlist.rows) & ~ignored
+    def _compare(self, digest: str, patches: np.ndarray, shortlist: Shortlist, ignored: np.ndarray) -> Comparison:
+        partners = self._match(digest, patches, shortlist.rows)
+        coherent = (partners >= 0) & ~ignored
         rivals = shortlist.rivals(self.store.descriptors_of(shortlist.rows))
-        return stand_out(coherent, distinctness(patches), rivals), coherent.sum(1), rivals
+        standing = stand_out(coherent, distinctness(patches), rivals)
+        return Comparison(standing, partners, ignored, coherent.sum(1), rivals)
 
     def _shortlist(self, query: KeyframeRef, view: View, nearest: np.ndarray) -> Shortlist:
         rows = nearest
@@ -233,7 +235,7 @@ class Retriever:
 
     def _match(self, digest: str, patches: np.ndarray, rows: np.ndarray) -> np.ndarray:
         key = ("matches", self.describer.name, digest, self.store.digests(rows))
-        return self._cache(key, lambda: match_patches(patches, [self.store.patches(row) for row in rows]))
+        return self._cache(key, lambda: partners_of(patches, [self.store.patches(row) for row in rows]))
 
     def _upgrade_map(self) -> None:
         """A map of format 1 holds other features, or none. Each keyframe is done alone, so this can be interrupted."""
@@ -249,11 +251,6 @@ class Retriever:
                     f"keyframe {row} of the map in {self._settings.map_path} is damaged: {error}"
                 ) from None
             self.store.upgrade(row, features, self._see(keyframe.ref, features))
-
-
-def _evidence(digest: str, log_odds: float, elsewhere: float, count: int, rivals: np.ndarray, length: int) -> Evidence:
-    chance = float(rivals.sum() / max(len(rivals), 1))
-    return Evidence(digest, log_odds, int(count), len(rivals), int(length), chance, elsewhere)
 
 
 def _by_descriptor(similarity: np.ndarray) -> Standing:

@@ -11,6 +11,7 @@ from vpr_audit_ros.images import Picture, RawImage
 from vpr_audit_ros.poses import StaticFrames, pose_from_numbers, proposed_pose
 from vpr_audit_ros.sources.first_format import upgraded_evidence
 from vpr_audit_ros.types import (
+    PATCHES,
     SECOND,
     Camera,
     Candidate,
@@ -19,6 +20,7 @@ from vpr_audit_ros.types import (
     KeyframeRef,
     Match,
     OdometrySample,
+    PatchMatches,
     RelativePose,
 )
 
@@ -108,7 +110,16 @@ def read_evidence(message: Any) -> Evidence | None:
     found = next(iter(message.evidence), None)
     if found is None or hasattr(found, "unique"):
         return found and upgraded_evidence(found)
-    return Evidence(**{field.name: getattr(found, field.name) for field in dataclasses.fields(Evidence)})
+    values = {field.name: getattr(found, field.name) for field in dataclasses.fields(Evidence)}
+    values["patches"] = next(map(_read_patch_matches, found.patches), None)
+    return Evidence(**values)
+
+
+def _read_patch_matches(message: Any) -> PatchMatches | None:
+    """They are only drawn, so ones that make no sense are left out and cost no closure."""
+    lists = [np.array(getattr(message, field.name), np.uint16) for field in dataclasses.fields(PatchMatches)]
+    fit_the_grid = all(len(each) <= PATCHES and (each < PATCHES).all() for each in lists)
+    return PatchMatches(*lists) if fit_the_grid and len(lists[0]) == len(lists[1]) else None
 
 
 def read_candidate(message: Any) -> Candidate:

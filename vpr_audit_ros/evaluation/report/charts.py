@@ -1,15 +1,16 @@
-"""The report's figures, as SVG."""
+"""The report's still pictures."""
 
 import io
 from typing import Any
 
 import matplotlib
-import numpy as np
 from matplotlib.figure import Figure
 
 from vpr_audit_ros.evaluation.maps import Maps
+from vpr_audit_ros.evaluation.report.sentences import metres
 
-_MAP_TITLES = {"odometry": "Odometry alone", "ungated": "Every candidate", "gated": "With the gate"}
+MAP_TITLES = {"odometry": "Odometry alone", "ungated": "No gate: every candidate", "gated": "With the gate"}
+_MAP_COLOURS = {"odometry": "0.3", "ungated": "#cf222e", "gated": "#00875a"}
 
 
 def _svg(figure: Figure) -> bytes:
@@ -20,10 +21,13 @@ def _svg(figure: Figure) -> bytes:
 
 
 def draw_curves(results: dict[str, Any]) -> bytes | None:
+    """As SVG."""
     summary = results["summary"]
     lines = {name: baseline["curves"] for name, baseline in results.get("baselines", {}).items()}
     lines = {
-        name: points for name, points in (lines | {"judge's confidence": results.get("judge_curves")}).items() if points
+        name: points
+        for name, points in (lines | {"judge's confidence,\nwithout the gate": results.get("judge_curves")}).items()
+        if points
     }
     if not lines and summary.get("precision") is None:
         return None
@@ -36,7 +40,7 @@ def draw_curves(results: dict[str, Any]) -> bytes | None:
             if x in points:
                 axes.plot(points[x], points[y], label=name, linewidth=1.3)
         if "risk" in marker:
-            axes.plot(marker[x], marker[y], "k*", markersize=15, label="forwarded", clip_on=False)
+            axes.plot(marker[x], marker[y], "k*", markersize=15, label="judge and gate", clip_on=False)
         axes.set(xlabel=x, ylabel="risk (1 - precision)" if y == "risk" else y, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
         axes.grid(alpha=0.3)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
@@ -44,14 +48,15 @@ def draw_curves(results: dict[str, Any]) -> bytes | None:
 
 
 def draw_maps(maps: Maps) -> bytes:
-    # Seen along the axis of least movement, which is "up" in any convention.
-    spread = np.ptp(maps.positions["odometry"] if maps.truth is None else maps.truth, axis=0)
-    plane = sorted(np.argsort(spread)[1:])
-    figure = Figure(figsize=(11, 3.6), layout="constrained")
-    for axes, (name, title) in zip(figure.subplots(1, 3, sharex=True, sharey=True), _MAP_TITLES.items(), strict=True):
+    """As PNG."""
+    plane, figure = maps.ground_axes, Figure(figsize=(11, 3.3), layout="constrained")
+    for axes, (name, title) in zip(figure.subplots(1, 3, sharex=True, sharey=True), MAP_TITLES.items(), strict=True):
         if maps.truth is not None:
-            axes.plot(*maps.truth[:, plane].T, color="0.8", linewidth=4)
-        axes.plot(*maps.positions[name][:, plane].T, color="C2" if name == "gated" else "C3", linewidth=1.2)
-        error = f": {maps.errors[name]:.2f} m error" if name in maps.errors else ""
+            axes.plot(*maps.truth[:, plane].T, color="0.85", linewidth=5)
+        axes.plot(*maps.positions[name][:, plane].T, color=_MAP_COLOURS[name], linewidth=1.3)
+        error = f"\n{metres(maps.errors[name])} from the true path" if name in maps.errors else ""
         axes.set(title=title + error, xlabel="metres", aspect="equal")
-    return _svg(figure)
+        axes.spines[["top", "right"]].set_visible(False)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=130, bbox_inches="tight", metadata={"Software": None})
+    return buffer.getvalue()

@@ -1,0 +1,1 @@
+"""The self-contained report.html. Start at page.py."""
