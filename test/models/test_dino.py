@@ -7,6 +7,7 @@ import sys
 import pytest
 from helpers import ROOT, STREET, drive, read_out, run
 from huggingface_hub.constants import HF_HUB_CACHE
+from threadpoolctl import threadpool_limits
 from transformers import Dinov2WithRegistersConfig, Dinov2WithRegistersModel
 
 from vpr_audit_ros.errors import AuditError
@@ -27,6 +28,14 @@ def test_a_map_can_move_between_the_two():
         assert (unit_rows(found.patches.astype("f")) * unit_rows(expected.patches.astype("f"))).sum(1).mean() > 0.98
     mixed, same = (match_patches(each.extract(second_lap).patches, [expected.patches]).sum() for each in (quick, exact))
     assert same > 60 and mixed == pytest.approx(same, rel=0.1)
+
+
+def test_the_features_do_not_depend_on_the_callers_threads():
+    found = []
+    for threads in (1, 2):
+        with threadpool_limits(threads, "blas"):
+            found.append(in_8_bits(Settings().patch_model).extract(STREET.rgb()).patches)
+    assert (found[0] == found[1]).all()
 
 
 def test_other_variants_run_in_torch_and_damage_is_named(tmp_path):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from vpr_audit_ros.models.onnx_graphs import Graph, Program, Value
 from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS
@@ -37,7 +38,9 @@ def can_run(config: Mapping[str, Any], weights: Mapping[str, np.ndarray]) -> boo
 
 class OnnxDino:
     def __init__(self, config: Mapping[str, Any], weights: Mapping[str, np.ndarray]) -> None:
-        self._run = _Builder(config, weights).build()
+        # BLAS sums in another order on more threads. Some weights would then round the other way, and closures differ.
+        with threadpool_limits(1, "blas"):
+            self._run = _Builder(config, weights).build()
 
     def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
         patches = pixels.reshape(ROWS, 14, COLUMNS, 14, 3).swapaxes(1, 2).reshape(1, PATCHES, -1)
