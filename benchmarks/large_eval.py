@@ -1,10 +1,11 @@
-"""`eval --paper-protocol` at Pitts250k's size, with descriptors and verdicts cached. The data is synthetic.
+"""`eval --paper-protocol` at Pitts250k's size, with descriptors and evidence cached. The data is synthetic.
 
 ./run exec python benchmarks/large_eval.py SCRATCH_DIR
 """
 
 import argparse
 import resource
+import shutil
 import subprocess
 import tempfile
 import time
@@ -12,16 +13,15 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from playwright.sync_api import sync_playwright
 
-from vpr_audit_ros.audit.auditor import ruling_key
-from vpr_audit_ros.audit.judges.base import Pair, Ruling
-from vpr_audit_ros.audit.judges.geometric import GeometricJudge
 from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.demo.building import Building
-from vpr_audit_ros.images import Picture, encode_jpeg
+from vpr_audit_ros.images import Picture, encode_jpeg, pair_digest
 from vpr_audit_ros.retrieval.describers import DIMENSION, Describer
+from vpr_audit_ros.retrieval.lone_pairs import LonePairs
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import Outcome
+from vpr_audit_ros.types import PATCHES, Evidence, PatchMatches
 
 
 def fill(folder: Path, queries: int, references: int) -> None:
@@ -31,7 +31,7 @@ def fill(folder: Path, queries: int, references: int) -> None:
         Cache(folder / "out/cache"),
         np.random.default_rng(0),
     )
-    describer, judge, building = Describer(settings, cache), GeometricJudge(settings), Building()
+    describer, lone_pairs, building = Describer(settings, cache), LonePairs(settings), Building()
     views = [encode_jpeg(cv2.resize(building.photograph(x, 16, np.pi)[0], (640, 480)), 75).data for x in range(3, 23)]
 
     def write(side: str, number: int, east: float, descriptor: np.ndarray) -> Picture:
@@ -53,9 +53,25 @@ def fill(folder: Path, queries: int, references: int) -> None:
                 10.0 * number + (5 if right else 500),
                 descriptor + rng.normal(0, rng.uniform(0.5, 2), DIMENSION),
             )
-            confidence = rng.beta(4, 1) if right else rng.beta(1, 4)
-            ruling = Ruling(Outcome.ACCEPT if confidence > 0.5 else Outcome.REJECT, confidence, "synthetic " * 20)
-            cache.put(ruling_key(judge, Pair(query, reference)), ruling)
+            matched = int(rng.poisson(100 if right else 70))
+            partners = np.where(rng.permutation(PATCHES) < matched, np.arange(PATCHES), -1)
+            patches = PatchMatches.of(partners, np.zeros(PATCHES, bool))
+            evidence = Evidence(pair_digest(query, reference), (matched - 80) / 3, matched, patches=patches)
+            cache.put(lone_pairs.key(query, reference), evidence)
+
+
+def time_report(file: Path, chromium: str) -> None:
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        times = [time.perf_counter()]
+        page.goto(file.absolute().as_uri())
+        times.append(time.perf_counter())
+        page.click('#funnel [data-code="accepted"]')
+        times.append(time.perf_counter())
+        page.click(".card")
+        page.wait_for_selector("dialog[open]")
+        loading, filtering, opening = np.diff([*times, time.perf_counter()])
+        print(f"The report loads in {loading:.1f} s, filters in {filtering:.2f} s and opens a pair in {opening:.2f} s")
 
 
 if __name__ == "__main__":
@@ -79,3 +95,5 @@ if __name__ == "__main__":
         seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
         report = Path(name, "out/report.html").stat().st_size / 1e6
         print(f"{seconds:.0f} s, peak memory {peak:.1f} GB, report {report:.0f} MB")
+        if chromium := shutil.which("chromium"):
+            time_report(Path(name, "out/report.html"), chromium)

@@ -61,3 +61,17 @@ def test_package_xml_lists_the_ros_packages_that_are_used():
         "ros2launch",
         "rosidl_default_runtime",
     }
+
+
+def test_the_manuals_links_lead_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    pages, broken = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], []
+    for page in pages:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert len(pages) > 10 and not broken

@@ -33,7 +33,7 @@ def verdict_of(candidate: Candidate, ruling: Ruling, judge: Judge | str, latency
     return Verdict(candidate.id, *ends, *said, reasoning, name, latency, independent, candidate.own_evidence)
 
 
-def ruling_key(judge: Judge, pair: Pair) -> tuple:
+def _ruling_key(judge: Judge, pair: Pair) -> tuple:
     context = pair.evidence if judge.reads_context else None
     return "ruling", judge.name, judge.version, pair.query.digest, pair.reference.digest, context
 
@@ -84,7 +84,7 @@ class Auditor:
 
     def audit_whole(self, candidates: Sequence[Candidate]) -> list[Ruling]:
         """With the reasoning finished. Accepts and rejects are remembered; errors are tried again."""
-        keys = [ruling_key(self.judge, _pair_of(candidate)) for candidate in candidates]
+        keys = [_ruling_key(self.judge, _pair_of(candidate)) for candidate in candidates]
         rulings = [self._cache.get(key) for key in keys]
         unknown = [index for index, ruling in enumerate(rulings) if ruling is None]
         for index, ruling in zip(unknown, self.audit([candidates[index] for index in unknown]), strict=True):

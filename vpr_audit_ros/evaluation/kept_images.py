@@ -15,7 +15,7 @@ from vpr_audit_ros.images import Picture, keyframe_picture
 
 _LARGEST_SIDE, _SMALLEST_SIDE = 640, 128
 _SQUARED_SIDES = 8e8
-"""Summed over a report's images. It comes to about 60 MB, which a browser opens in a few seconds."""
+"""Summed over a report's images. It makes a page of about 100 MB, which a browser opens in seconds."""
 _BLOCK = 64
 
 

@@ -81,7 +81,7 @@ class Admission:
         events = [self._forward(new, "the route" if must_wait else "another closure" if risk else "")]
         events += self._release_route(new, vouches, may_move_map=bool(risk))
         for rival in [held for held in self.held if held.closure.query in self._closed_queries]:
-            events += self._release(rival, closure.candidate_id, may_move_map=False)
+            events += self._release(rival, f"the closure {closure.candidate_id}", may_move_map=False)
         return events
 
     def _release_route(self, forwarded: _Accepted, vouches: bool, may_move_map: bool) -> list[GateEvent]:
@@ -89,19 +89,19 @@ class Admission:
         events, vouchers = [], [forwarded]
         for held in [each for each in self.held[::-1] if vouches or not each.doubtful]:
             if voucher := next((each for each in vouchers[::-1] if self._agree(held, each)), None):
-                released = self._release(held, voucher.closure.candidate_id, may_move_map)
+                released = self._release(held, f"the closure {voucher.closure.candidate_id}", may_move_map)
                 vouchers += [held for event in released if event.closure]
                 events += released
         return events
 
-    def _release(self, held: _Accepted, partner_id: str, may_move_map: bool) -> list[GateEvent]:
+    def _release(self, held: _Accepted, partner: str, may_move_map: bool) -> list[GateEvent]:
         """Check a held closure again. The map has changed since it was held, and agreement never overrides odometry."""
         try:
             with blocking_on_faults():
                 self.require_open(held.closure.query)
                 if self._test(held) and not may_move_map:
                     return []
-                event = self._forward(held, partner_id)
+                event = self._forward(held, partner)
         except Blocked as why:
             event = why.event(held.closure.candidate_id)
         self.held.remove(held)

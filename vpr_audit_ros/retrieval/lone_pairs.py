@@ -23,9 +23,11 @@ class LonePairs:
         self._lock = threading.Lock()
         self.version = self._model.checksum
 
+    def key(self, query: Picture, reference: Picture) -> tuple:
+        return "lone", self.version, self._ignored.tobytes(), query.digest, reference.digest
+
     def measure(self, query: Picture, reference: Picture) -> Evidence:
-        key = "lone", self.version, self._ignored.tobytes(), query.digest, reference.digest
-        return self._cache(key, lambda: self._measure(query, reference))
+        return self._cache(self.key(query, reference), lambda: self._measure(query, reference))
 
     def _measure(self, query: Picture, reference: Picture) -> Evidence:
         patches = self._extract(query)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 from natsort import natsorted, ns
 
 from vpr_audit_ros.evaluation.maps import Maps
@@ -67,7 +68,8 @@ def describe_pairs(
 def describe_paths(maps: Maps) -> dict[str, list[list[float]]]:
     """By title, the gated one first. A pair's `onMap` holds two indices into each."""
     names = sorted(MAP_TITLES, key=lambda name: name != "gated")
-    return {MAP_TITLES[name]: maps.positions[name][:, maps.ground_axes].round(3).tolist() for name in names}
+    on_ground = {MAP_TITLES[name]: maps.positions[name][:, maps.ground_axes] for name in names}
+    return {title: np.nan_to_num(path).round(3).tolist() for title, path in on_ground.items()}  # JSON has no NaN
 
 
 def _describe_evidence(evidence: Evidence) -> dict[str, Any]:
