@@ -16,7 +16,8 @@ def test_the_snippet_closes_the_loop_from_a_pip_install(data, tmp_path):
         env=environment,
     )
     installed, written = (
-        {path.relative_to(root) for path in root.glob("vpr_audit_ros/**/*.py")} for root in (site, ROOT)
+        {path.relative_to(root) for path in root.glob("vpr_audit_ros/**/*.*") if path.suffix not in (".pyc", ".msg")}
+        for root in (site, ROOT)
     )
     assert installed == written
 
