@@ -47,7 +47,7 @@ def run(module: str = "vpr_audit_ros.cli.main") -> int:
     except ModuleNotFoundError as error:
         print(
             f"error: {sys.executable} has no module '{error.name}'. Source ROS 2 and the workspace, and build with "
-            "-DVPR_AUDIT_PYTHON set to a Python that has this package's requirements (see the README).",
+            "-DVPR_AUDIT_PYTHON set to a Python that has this package's requirements (see docs/walkthrough.md).",
             file=sys.stderr,
         )
         return REFUSED
