@@ -27,11 +27,12 @@ class Plot {
       const start = this.dragStart, end = pointOf(event);
       if (!start) return;
       this.dragStart = null;
-      if (end.every((value, axis) => Math.abs(value - start[axis]) >= LEAST_DRAG)) {
-        return this.zoom(boundsOf([start, end].map(pixel => this.fromPixel(pixel))));
-      }
-      this.draw();
-      const pair = this.pairAt(end);
+      this.wasDragged = end.every((value, axis) => Math.abs(value - start[axis]) >= LEAST_DRAG);
+      this.zoom(this.wasDragged ? boundsOf([start, end].map(pixel => this.fromPixel(pixel))) : this.zoomed);
+    };
+    // A dialog that opened on pointerup would take the click that follows for one outside it, and close.
+    canvas.onclick = event => {
+      const pair = !this.wasDragged && this.pairAt(pointOf(event));
       if (pair) onOpen(pair);
     };
     new ResizeObserver(() => this.draw()).observe(canvas);
