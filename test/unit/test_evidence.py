@@ -48,6 +48,11 @@ def test_after_a_cut_only_the_frame_itself_makes_a_pair_sure(surplus, is_sure):
     assert row == 90 and log_odds > 0 and (log_odds > SURE) == is_sure
 
 
+def test_a_frame_that_matches_no_better_than_chance_is_not_accepted_and_does_not_end_the_route():
+    found = follow([*range(60, 90), [], 91, 92])
+    assert found[29][1] > SURE and found[30][1] < 0 and found[-1][1] > SURE
+
+
 def test_a_keyframe_that_is_more_like_older_ones_than_the_last_is_a_cut():
     stream, angles = Stream("run", 0, NO_MASK), [*np.linspace(0, 1, 15), 0.3]
     cuts = [stream.see(Features(np.array([np.cos(angle), np.sin(angle)]))).is_cut for angle in angles]

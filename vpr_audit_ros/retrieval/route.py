@@ -88,12 +88,12 @@ class Route:
         self._rows = rows
 
     def ceilings(self, standing: Standing, is_cut: bool = False) -> np.ndarray:
-        """The route alone makes a pair likely, but never sure: the robot may just have left it.
+        """A pair must stand out by itself to be likely, and more to be sure: the robot may just have left the route.
 
-        After a cut it makes no pair sure at all, as it may be that of the place before.
+        After a cut the route makes no pair sure at all, as it may be that of the place before.
         """
         own = standing.deviations - self._caution.own_part
-        ceilings = np.where(standing.has_rivals, np.maximum(_SURE + 3 * own, 0.5), np.inf)
+        ceilings = np.where(standing.has_rivals, _SURE + 3 * own, np.inf)
         if not is_cut:
             return ceilings
         alone = self._without_route(standing, self._evidence(standing, self._caution.break_even))
