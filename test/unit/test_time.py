@@ -83,8 +83,10 @@ def test_a_recording_is_replayed_without_its_strays(tmp_path, stray):
 
 def test_one_cause_is_named_only_when_it_blocks_nearly_everything():
     new_places, failed = [(Code.REJECTED, "")] * 90, [(Code.REGISTRATION_FAILED, "no pose fits")] * 10
-    cause = dominant_fault(new_places + failed)
-    assert "(no pose fits)" in cause and "check that the depth is aligned" in cause
+    assert (
+        "(no pose fits). That is as it should be if they are look-alikes. "
+        "If the robot has really come back, check that the depth is aligned"
+    ) in dominant_fault(new_places + failed)
     assert not dominant_fault(new_places + failed + [(Code.ACCEPTED, "")] * 2)
     assert not dominant_fault(new_places + failed[:2]) and not dominant_fault([(Code.UNSUPPORTED, "")] * 50)
     assert "infrared projector off" in why_nothing_closed(new_places)
