@@ -12,10 +12,10 @@ import rclpy
 from sensor_msgs.msg import CompressedImage
 
 from vpr_audit_ros import msg
-from vpr_audit_ros.images import Picture
+from vpr_audit_ros.images.codec import Picture
+from vpr_audit_ros.nodes.convert import header, image_message
 from vpr_audit_ros.nodes.qos import RELIABLE
 from vpr_audit_ros.nodes.replay.processes import NodeProcesses, isolate_ros
-from vpr_audit_ros.nodes.to_ros import header, image_message
 from vpr_audit_ros.sources.from_ros import read_stamp
 from vpr_audit_ros.sources.layouts.base import image_files
 

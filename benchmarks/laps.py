@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from vpr_audit_ros import LoopCloser
-from vpr_audit_ros.images import Picture
+from vpr_audit_ros.images.codec import Picture
 from vpr_audit_ros.maps.info import describe_map, size_of_map
 from vpr_audit_ros.sources.layouts.base import image_files
 

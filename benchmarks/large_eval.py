@@ -15,12 +15,12 @@ import cv2
 import numpy as np
 from playwright.sync_api import sync_playwright
 
-from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.demo.building import Building
-from vpr_audit_ros.images import Picture, encode_jpeg, pair_digest
+from vpr_audit_ros.images.codec import Picture, encode_jpeg, pair_digest
 from vpr_audit_ros.retrieval.describers import DIMENSION, Describer
 from vpr_audit_ros.retrieval.lone_pairs import LonePairs
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.storage.cache import Cache
 from vpr_audit_ros.types import PATCHES, Evidence, PatchMatches
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 from vpr_audit_ros.demo.building import Building
-from vpr_audit_ros.images import encode_jpeg
+from vpr_audit_ros.images.codec import encode_jpeg
 from vpr_audit_ros.retrieval.describers import DIMENSION
 from vpr_audit_ros.retrieval.retriever import Retriever
 from vpr_audit_ros.settings import Settings

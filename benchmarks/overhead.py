@@ -14,10 +14,10 @@ from vpr_audit_ros import msg
 from vpr_audit_ros.audit import scenes
 from vpr_audit_ros.audit.judges.base import Judge, Pair, Ruling
 from vpr_audit_ros.audit.self_test import easy_pairs
-from vpr_audit_ros.images import decode, encode_jpeg, pair_digest
+from vpr_audit_ros.images.codec import decode, encode_jpeg, pair_digest
+from vpr_audit_ros.nodes.convert import candidate_message
 from vpr_audit_ros.nodes.qos import RELIABLE
 from vpr_audit_ros.nodes.replay.processes import NodeProcesses, isolate_ros
-from vpr_audit_ros.nodes.to_ros import candidate_message
 from vpr_audit_ros.types import Candidate, Evidence, Keyframe, KeyframeRef, Outcome
 
 PAIRS = 300

@@ -13,9 +13,9 @@ from simulated_server import look_alike, serve
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.audit.self_test import easy_pairs
+from vpr_audit_ros.nodes.convert import candidate_message
 from vpr_audit_ros.nodes.qos import RELIABLE
 from vpr_audit_ros.nodes.replay.processes import NodeProcesses, isolate_ros
-from vpr_audit_ros.nodes.to_ros import candidate_message
 from vpr_audit_ros.sources.from_ros import read_stamp
 from vpr_audit_ros.types import SECOND, Candidate, Keyframe, KeyframeRef, Outcome
 

@@ -15,17 +15,17 @@ import numpy as np
 from sites import FALSE, SITES, TRUE, Drive, files_of, open_site
 
 from vpr_audit_ros import LoopCloser
-from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.cli.main import main as vpr_audit
 from vpr_audit_ros.demo import drive as demo
 from vpr_audit_ros.evaluation.datasets import Recording
 from vpr_audit_ros.evaluation.run_log import RunLog
-from vpr_audit_ros.gate.support import is_sure
-from vpr_audit_ros.poses import numbers_of
+from vpr_audit_ros.gate.rule import is_sure
+from vpr_audit_ros.geometry.poses import numbers_of
 from vpr_audit_ros.retrieval.describers import Describer
 from vpr_audit_ros.retrieval.lone_pairs import LonePairs
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.opening import open_source
+from vpr_audit_ros.storage.cache import Cache
 from vpr_audit_ros.types import SECOND
 
 DEFAULTS = Settings(judge="geometric")

@@ -16,15 +16,18 @@ import numpy as np
 from sites import FALSE, SITES, TRUE, Drive, driven_otherwise, open_site, unmapped, with_deck, without_revisits
 
 from vpr_audit_ros.audit.judges.geometric import rule
-from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.gate.gate import Gate
-from vpr_audit_ros.gate.support import Support, log_odds_of_accept, support_of
-from vpr_audit_ros.images import Picture, pair_digest
+from vpr_audit_ros.gate.rule import Support, log_odds_of_accept, support_of
+from vpr_audit_ros.images.codec import Picture, pair_digest
 from vpr_audit_ros.models.dino import load_patch_model
-from vpr_audit_ros.retrieval import evidence, masks, retriever, shortlist, stream
+from vpr_audit_ros.retrieval import body as masks
+from vpr_audit_ros.retrieval import likelihood as evidence
+from vpr_audit_ros.retrieval import retriever, shortlist
+from vpr_audit_ros.retrieval import view as stream
 from vpr_audit_ros.retrieval.look_ahead import with_upcoming
-from vpr_audit_ros.retrieval.route import Caution, Route
+from vpr_audit_ros.retrieval.route import Route, RouteParams
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.storage.cache import Cache
 from vpr_audit_ros.types import SECOND, Candidate, Evidence, Keyframe, KeyframeRef, Outcome, Verdict
 
 DEFAULTS = Settings(judge="geometric")
@@ -193,7 +196,7 @@ def record(bench: Bench, drive: Drive) -> list[tuple]:
     return [(*step, first.query.ref, first.on_route) for step, first in zip(steps, firsts, strict=True)]
 
 
-def replay(drive: Drive, steps: list[tuple], caution: Caution) -> Counter:
+def replay(drive: Drive, steps: list[tuple], caution: RouteParams) -> Counter:
     route, numbers, blank, candidates = Route(caution), [*drive.references, *drive.queries], Picture(b"unread"), []
     for afresh, given, is_cut, listed, query, on_route in steps:
         if afresh:
@@ -209,10 +212,10 @@ def constants(bench: Bench) -> None:
     """For each site, the constants that do best on all the others, and what they then do on it."""
     drives = [*bench.sites, *bench.otherwise, *bench.unmapped, *bench.overlays]
     recorded = {drive: record(bench, drive) for drive in drives}
-    grid = [Caution(**dict(zip(GRID, values, strict=True))) for values in itertools.product(*GRID.values())]
+    grid = [RouteParams(**dict(zip(GRID, values, strict=True))) for values in itertools.product(*GRID.values())]
     results = {caution: {drive: replay(drive, recorded[drive], caution) for drive in drives} for caution in grid}
 
-    def merit(caution: Caution, left_out: str) -> float:
+    def merit(caution: RouteParams, left_out: str) -> float:
         closed: dict[str, list[float]] = defaultdict(list)
         false = 0.0
         for drive, counts in results[caution].items():

@@ -14,7 +14,7 @@ from typing import Any
 import gtsam
 import numpy as np
 
-from vpr_audit_ros.evaluation.maps import trajectory_error
+from vpr_audit_ros.evaluation.trajectories import trajectory_error
 from vpr_audit_ros.gate.admission import Admission
 from vpr_audit_ros.gate.blocking import Blocked
 from vpr_audit_ros.settings import Settings

@@ -17,7 +17,7 @@ import rclpy
 from simulated_server import fingerprint, look_alike, serve
 
 from vpr_audit_ros import msg
-from vpr_audit_ros.images import Picture
+from vpr_audit_ros.images.codec import Picture
 from vpr_audit_ros.nodes.qos import CLOSURES, RELIABLE
 from vpr_audit_ros.nodes.replay.processes import isolate_ros
 from vpr_audit_ros.sources.from_ros import read_stamp

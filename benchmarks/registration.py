@@ -19,11 +19,11 @@ from vpr_audit_ros.errors import NoPose
 from vpr_audit_ros.gate.admission import Admission
 from vpr_audit_ros.gate.blocking import Blocked
 from vpr_audit_ros.gate.registration import with_bearing
-from vpr_audit_ros.gate.uncertain import UncertainPose
+from vpr_audit_ros.geometry.poses import angle_of, between, distance_of
 from vpr_audit_ros.geometry.registration import register
 from vpr_audit_ros.models.dino import load_patch_model
 from vpr_audit_ros.models.matching import partners_of
-from vpr_audit_ros.poses import angle_of, between, distance_of
+from vpr_audit_ros.odometry.uncertain import UncertainPose
 from vpr_audit_ros.retrieval.keyframes import make_keyframe
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Inputs
@@ -73,7 +73,7 @@ def metric(name: str, keyframes: list[Keyframe], poses: list[np.ndarray], pairs:
                 partners = partners_of(patches[q], [patches[r]])[0] if seeds == "patches" else None
                 result, true = register(keyframes[q], keyframes[r], NO_MASK, partners), between(poses[r], poses[q])
                 error = between(true, result.cameras)
-                surprise = UncertainPose(gtsam.Pose3(result.cameras), result.covariance).surprise(
+                chi2 = UncertainPose(gtsam.Pose3(result.cameras), result.covariance).chi2(
                     UncertainPose(gtsam.Pose3(true), np.zeros((6, 6)))
                 )
                 found.append(
@@ -81,12 +81,12 @@ def metric(name: str, keyframes: list[Keyframe], poses: list[np.ndarray], pairs:
                         100 * distance_of(error),
                         math.degrees(angle_of(error)),
                         distance_of(error) / distance_of(true),
-                        surprise,
+                        chi2,
                     )
                 )
-        each, (cm, degrees, shares, surprises) = (time.perf_counter() - start) / len(pairs), np.transpose(found)
+        each, (cm, degrees, shares, chi2s) = (time.perf_counter() - start) / len(pairs), np.transpose(found)
         errors = f"{np.median(cm):.1f} cm, {np.median(degrees):.1f}° | {cm.max():.0f} cm, {shares.max():.1%}"
-        rest = f"{np.mean(surprises < 12.59):.0%} | {each * 1000:.0f} ms"
+        rest = f"{np.mean(chi2s < 12.59):.0%} | {each * 1000:.0f} ms"
         print(f"| {name} | {seeds} | {len(found)} of {len(pairs)} | {errors} | {rest} |", flush=True)
 
 

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import cv2
 import numpy as np
 
-from vpr_audit_ros.images import Picture
+from vpr_audit_ros.images.codec import Picture
 
 
 def fingerprint(image: Picture) -> np.ndarray:

@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from vpr_audit_ros.images import Picture, encode_jpeg, keyframe_picture
+from vpr_audit_ros.images.codec import Picture, encode_jpeg, keyframe_picture
 from vpr_audit_ros.sources.layouts.base import image_files
 
 TRUE, UNJUDGED, FALSE = 1, 0, -1

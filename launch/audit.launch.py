@@ -18,10 +18,10 @@ from launch.logging import get_logger
 from launch_ros.actions import Node
 
 from launch import LaunchContext, LaunchDescription
+from vpr_audit_ros.bringup.launch_plan import ARGUMENTS, PlannedNode, full_namespace, plan_nodes, restart_delay
+from vpr_audit_ros.bringup.mission import Mission
+from vpr_audit_ros.bringup.parameter_files import Parameters, read_parameters, write_parameters
 from vpr_audit_ros.errors import REFUSED, AuditError
-from vpr_audit_ros.launch_plan import ARGUMENTS, PlannedNode, full_namespace, plan_nodes, restart_delay
-from vpr_audit_ros.mission import Mission
-from vpr_audit_ros.parameter_files import Parameters, read_parameters, write_parameters
 
 
 def generate_launch_description() -> LaunchDescription:

@@ -37,7 +37,7 @@ def loop_folder(tmp_path_factory):
     """Twelve views of the simulated building, the same again in other light, and the pairs that match."""
     from helpers import drive
 
-    from vpr_audit_ros.images import encode_jpeg
+    from vpr_audit_ros.images.codec import encode_jpeg
 
     folder = tmp_path_factory.mktemp("loop") / "images"
     folder.mkdir()

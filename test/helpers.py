@@ -15,8 +15,8 @@ from vpr_audit_ros.audit.judges.base import Judge, Ruling
 from vpr_audit_ros.cli.main import main
 from vpr_audit_ros.demo.building import FOCAL, HEIGHT, WIDTH, Building
 from vpr_audit_ros.demo.drive import planar_pose
-from vpr_audit_ros.images import Picture, decode, encode_depth, encode_jpeg, pair_digest
-from vpr_audit_ros.poses import angle_of, between, distance_of, pose_from_numbers
+from vpr_audit_ros.geometry.poses import angle_of, between, distance_of, pose_from_numbers
+from vpr_audit_ros.images.codec import Picture, decode, encode_depth, encode_jpeg, pair_digest
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Inputs
 from vpr_audit_ros.sources.opening import open_source

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from helpers import same_colours
 
-from vpr_audit_ros.images import Picture
+from vpr_audit_ros.images.codec import Picture
 from vpr_audit_ros.settings import Settings
 
 

@@ -9,10 +9,10 @@ from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.executors import SingleThreadedExecutor
 
 from vpr_audit_ros import msg
+from vpr_audit_ros.nodes.convert import candidate_message
 from vpr_audit_ros.nodes.qos import EVENTS, RELIABLE
 from vpr_audit_ros.nodes.replay.processes import NodeProcesses
 from vpr_audit_ros.nodes.roles import announce, listeners
-from vpr_audit_ros.nodes.to_ros import candidate_message
 
 TOPICS = {
     "candidates": msg.Candidate, "decisions": msg.Verdict, "verdicts": msg.Verdict, "gate_events": msg.GateEvent,

@@ -8,7 +8,7 @@ import yaml
 from helpers import CAMERA, MOUNTING
 from PIL import Image
 
-from vpr_audit_ros.poses import pose_from_numbers, pose_to_numbers
+from vpr_audit_ros.geometry.poses import pose_from_numbers, pose_to_numbers
 from vpr_audit_ros.types import SECOND
 
 START = 1_400_000_000 * SECOND

@@ -16,8 +16,8 @@ from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import Image
 
 from vpr_audit_ros import msg
-from vpr_audit_ros.images import RawImage
-from vpr_audit_ros.nodes.to_ros import header, image_message
+from vpr_audit_ros.images.codec import RawImage
+from vpr_audit_ros.nodes.convert import header, image_message
 from vpr_audit_ros.retrieval.describers import DIMENSION
 from vpr_audit_ros.types import GateState, Outcome
 

@@ -11,7 +11,7 @@ from vpr_audit_ros.audit.judges.base import Pair
 from vpr_audit_ros.audit.judges.prompt import ANSWER_START, REASONING_START
 from vpr_audit_ros.audit.judges.vlm.engine import PlainEngine
 from vpr_audit_ros.audit.judges.vlm.stand_in import stand_in_processor
-from vpr_audit_ros.images import encode_jpeg
+from vpr_audit_ros.images.codec import encode_jpeg
 from vpr_audit_ros.settings import Settings
 
 PROMPT = "Answer is_same_place."

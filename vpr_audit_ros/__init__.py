@@ -4,7 +4,7 @@ import importlib
 from pkgutil import extend_path
 from typing import TYPE_CHECKING, Any
 
-from vpr_audit_ros.startup import let_idle_threads_sleep
+from vpr_audit_ros.bringup.startup import let_idle_threads_sleep
 
 if TYPE_CHECKING:
     from vpr_audit_ros.api import LoopCloser, audit_pair

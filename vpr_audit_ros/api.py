@@ -14,13 +14,10 @@ from typing import Any
 from vpr_audit_ros.audit.auditor import Auditor, verdict_of
 from vpr_audit_ros.audit.judges.base import Judge, Ruling
 from vpr_audit_ros.audit.judges.registry import load_judge
-from vpr_audit_ros.cache import Cache
+from vpr_audit_ros.bringup.mission import Mission
 from vpr_audit_ros.errors import AuditError, ImageError
-from vpr_audit_ros.files import read_text
 from vpr_audit_ros.gate.gate import Gate
-from vpr_audit_ros.images import decode, keyframe_picture, size_of
-from vpr_audit_ros.mission import Mission
-from vpr_audit_ros.retrieval.masks import read_mask
+from vpr_audit_ros.images.codec import decode, keyframe_picture, size_of
 from vpr_audit_ros.retrieval.stage import Retrieval
 from vpr_audit_ros.settings import Settings, read_config
 from vpr_audit_ros.sources.from_python import (
@@ -33,7 +30,10 @@ from vpr_audit_ros.sources.from_python import (
     as_stamp,
     as_stereo_pair,
 )
+from vpr_audit_ros.sources.masks import read_mask
 from vpr_audit_ros.sources.mounting import given_mounting
+from vpr_audit_ros.storage.cache import Cache
+from vpr_audit_ros.storage.text_files import read_text
 from vpr_audit_ros.types import (
     SECOND,
     Camera,

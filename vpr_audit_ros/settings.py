@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
+from vpr_audit_ros.bringup.parameter_files import read_parameters
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.parameter_files import read_parameters
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from vpr_audit_ros.images import Picture, RawImage, keyframe_picture, pair_digest
+from vpr_audit_ros.images.codec import Picture, RawImage, keyframe_picture, pair_digest
 
 SECOND = 10**9
 TIME_JUMP = SECOND // 2

@@ -2,7 +2,7 @@ import pytest
 from helpers import images_in
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.images import decode
+from vpr_audit_ros.images.codec import decode
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from helpers import read_out, run
 from registration import NO_MASK, open_rig
 
 from vpr_audit_ros.gate.registration import metric_pose
-from vpr_audit_ros.poses import between, distance_of
+from vpr_audit_ros.geometry.poses import between, distance_of
 
 GEOMETRIC = ("--judge", "geometric", "--baselines", "l2,pa,sift")
 

@@ -6,7 +6,7 @@ from helpers import CAMERA, MOUNTING, ROOM, STREET, STREET_AGAIN, ColourJudge, r
 from PIL import Image
 
 from vpr_audit_ros import AuditError, Code, ImageError, Judge, LoopCloser, Outcome, Ruling, audit_pair
-from vpr_audit_ros.poses import between, pose_to_numbers
+from vpr_audit_ros.geometry.poses import between, pose_to_numbers
 from vpr_audit_ros.types import SECOND
 
 OWN_JUDGE = """

@@ -4,7 +4,7 @@ import torch
 from helpers import STREET
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.images import decode
+from vpr_audit_ros.images.codec import decode
 from vpr_audit_ros.models.dino_torch import project_patches
 from vpr_audit_ros.retrieval import backbones
 from vpr_audit_ros.settings import Settings

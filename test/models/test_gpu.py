@@ -15,10 +15,10 @@ from vpr_audit_ros.audit.judges.vlm.engine import PlainEngine
 from vpr_audit_ros.audit.judges.vlm.qwen_engine import QwenEngine
 from vpr_audit_ros.audit.judges.vlm.stand_in import stand_in_processor
 from vpr_audit_ros.audit.scenes import vga_images
-from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.models.dino import unit_rows
 from vpr_audit_ros.retrieval.describers import Describer
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.storage.cache import Cache
 from vpr_audit_ros.types import Outcome
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA GPU")

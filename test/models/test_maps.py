@@ -8,8 +8,8 @@ import pytest
 from helpers import ref
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.gate.odometry import OdometryLog
-from vpr_audit_ros.images import Picture
+from vpr_audit_ros.images.codec import Picture
+from vpr_audit_ros.odometry.log import OdometryLog
 from vpr_audit_ros.retrieval.retriever import Retriever
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings

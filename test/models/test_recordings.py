@@ -4,7 +4,7 @@ import numpy as np
 import recordings
 from helpers import CAMERA, drive, read_out, run
 
-from vpr_audit_ros.images import encode_jpeg
+from vpr_audit_ros.images.codec import encode_jpeg
 from vpr_audit_ros.sources.bag_writer import BagWriter
 from vpr_audit_ros.types import SECOND
 

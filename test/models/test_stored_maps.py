@@ -12,9 +12,9 @@ import pytest
 from helpers import CAMERA, MOUNTING, ROOT, drive, read_out, run
 
 from vpr_audit_ros import AuditError, LoopCloser
-from vpr_audit_ros.images import encode_jpeg
+from vpr_audit_ros.geometry.poses import between, pose_from_numbers, pose_to_numbers
+from vpr_audit_ros.images.codec import encode_jpeg
 from vpr_audit_ros.maps.info import describe_map
-from vpr_audit_ros.poses import between, pose_from_numbers, pose_to_numbers
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.types import SECOND
 

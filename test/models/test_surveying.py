@@ -6,7 +6,7 @@ from helpers import CAMERA, pose_error, right_view, view
 
 from vpr_audit_ros import AuditError, LoopCloser
 from vpr_audit_ros.geometry.registration import Registration
-from vpr_audit_ros.retrieval.surveyor import SURE, _raised
+from vpr_audit_ros.retrieval.depth_chain import SURE, _raised
 
 MOUNTED = {"judge": "geometric", "camera_mounting": "0.3 0.1 1.1 -0.5 0.5 -0.5 0.5"}
 

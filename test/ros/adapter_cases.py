@@ -18,10 +18,10 @@ from tf2_msgs.msg import TFMessage
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.demo.drive import planar_pose
-from vpr_audit_ros.images import RawImage, decode, encode_depth, encode_jpeg
-from vpr_audit_ros.nodes import to_ros
+from vpr_audit_ros.geometry.poses import between
+from vpr_audit_ros.images.codec import RawImage, decode, encode_depth, encode_jpeg
+from vpr_audit_ros.nodes import convert
 from vpr_audit_ros.nodes.qos import CLOSURES, LATCHED
-from vpr_audit_ros.poses import between
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.from_ros import read_pose
 from vpr_audit_ros.types import SECOND, Closure, OdometrySample, Outcome, RelativePose
@@ -32,8 +32,8 @@ pytestmark = pytest.mark.usefixtures("ros")
 def map_data(node_id, image, depth=b"", graph=(), linked=()):
     node = Node(id=node_id, stamp=float(node_id))
     node.data.left_compressed, node.data.right_compressed = array.array("B", image.data), array.array("B", depth)
-    node.data.left_camera_info = [to_ros.camera_message(CAMERA, to_ros.header(0))]
-    node.data.local_transform = [to_ros.transform_message(MOUNTING)]
+    node.data.left_camera_info = [convert.camera_message(CAMERA, convert.header(0))]
+    node.data.local_transform = [convert.transform_message(MOUNTING)]
     links = [Link(from_id=other, to_id=node_id) for other in linked]
     return MapData(nodes=[node], graph=MapGraph(poses_id=graph, links=links))
 
@@ -69,7 +69,7 @@ def test_rtabmap_gets_audited_links():
             (8, RelativePose(np.eye(4), -np.eye(6))),
             (99, RelativePose(np.eye(4), np.eye(6))),
         ):
-            probe.send("loop_closures", to_ros.closure_message(Closure("bad", ref(query), ref(7), pose=pose)))
+            probe.send("loop_closures", convert.closure_message(Closure("bad", ref(query), ref(7), pose=pose)))
         probe.until(lambda: probe.value("rtabmap_node", "links not sent") == "3")
         assert len(links) == 1
 
@@ -107,7 +107,7 @@ def test_rtabmap_links_reach_its_database_and_no_deleted_node_and_work_in_locali
         probe.send("rtabmap/mapData", data(9, graph=[1, 2, 9]))
         probe.until(lambda: len(probe.heard["frames"]) == 4)
         pose = RelativePose(between(here[0], there[0]), np.eye(6) * 1e-4)
-        probe.send("loop_closures", to_ros.closure_message(Closure("to node 8", ref(9), ref(8), pose=pose)))
+        probe.send("loop_closures", convert.closure_message(Closure("to node 8", ref(9), ref(8), pose=pose)))
         expected = between(views[1][0], there[0])
         probe.until(lambda: any(np.abs(read_pose(each.transform) - expected).max() < 0.02 for each in links))
         assert {each.from_id for each in links} == {1}
@@ -143,7 +143,7 @@ def test_gtsam_publishes_the_correction_on_tf_through_a_reset_of_odometry():
     with pipeline(Settings(publish_tf=True), "gtsam_node", hearing={"/tf": TFMessage}) as (probe, _):
 
         def robot_in_map(second, odom_T_base, frame="odom"):
-            probe.send("odom", to_ros.odometry_message(OdometrySample(second * SECOND, odom_T_base, frame_id=frame)))
+            probe.send("odom", convert.odometry_message(OdometrySample(second * SECOND, odom_T_base, frame_id=frame)))
             probe.until(lambda: probe.heard["/tf"] and latest().header.stamp.sec == second)
             return read_pose(latest().transform) @ odom_T_base
 
@@ -154,11 +154,11 @@ def test_gtsam_publishes_the_correction_on_tf_through_a_reset_of_odometry():
         probe.connect("loop_closures", msg.LoopClosure, CLOSURES)
         assert all(np.allclose(robot_in_map(n, pose), pose, atol=1e-4) for n, pose in enumerate(drifted))
         pose = RelativePose(true[59], np.eye(6) * 1e-4)
-        probe.send("loop_closures", to_ros.closure_message(Closure("a", ref(59), ref(0), pose=pose)))
+        probe.send("loop_closures", convert.closure_message(Closure("a", ref(59), ref(0), pose=pose)))
         probe.until(lambda: np.abs(read_pose(latest().transform) @ drifted[59] - true[59]).max() < 0.02)
         assert (latest().header.frame_id, latest().child_frame_id) == ("map", "odom")
         assert np.abs(robot_in_map(60, np.eye(4), "new_odom") - true[59]).max() < 0.02
-        probe.send("odom", to_ros.odometry_message(OdometrySample(61 * SECOND, np.eye(4), frame_id="map")))
+        probe.send("odom", convert.odometry_message(OdometrySample(61 * SECOND, np.eye(4), frame_id="map")))
         probe.says("gtsam_node", "other than map_frame")
 
 
@@ -172,8 +172,10 @@ def test_swarm_slam_passes_on_accepted_closures_unchanged(server):
         pixels = [decode(image)[..., ::-1] for image in (STREET, ROOM, STREET_AGAIN)] + [decode(ROOM)[..., 0]]
         for number, image in enumerate(pixels):
             raw = RawImage("rgb8", 448, 336, image[0].size, image.tobytes())
-            probe.send("cslam/keyframe_data", KeyframeRGB(id=number, image=to_ros.image_message(raw, to_ros.header(0))))
-        transform = to_ros.transform_message(planar_pose(0.4, -0.2, 0.3))
+            probe.send(
+                "cslam/keyframe_data", KeyframeRGB(id=number, image=convert.image_message(raw, convert.header(0)))
+            )
+        transform = convert.transform_message(planar_pose(0.4, -0.2, 0.3))
         claims = [
             IntraRobotLoopClosure(keyframe0_id=a, keyframe1_id=b, success=success, transform=transform)
             for a, b, success in ((0, 2, False), (1, 0, True), (2, 0, True), (55, 0, True))
@@ -193,7 +195,7 @@ def test_the_first_images_wait_for_their_calibration_and_tf_static():
         for parent, child, pose in (("mast", "eye", between(mast, MOUNTING)), ("base_link", "mast", mast)):
             links.append(
                 TransformStamped(
-                    header=to_ros.header(0, parent), child_frame_id=child, transform=to_ros.transform_message(pose)
+                    header=convert.header(0, parent), child_frame_id=child, transform=convert.transform_message(pose)
                 )
             )
         probe.connect("/tf_static", TFMessage, LATCHED)
@@ -202,11 +204,11 @@ def test_the_first_images_wait_for_their_calibration_and_tf_static():
             probe.connect(topic, CompressedImage)
         for second, (_, rgb, depth) in enumerate(drive()[:2], 1):
             for topic, image in (("image", encode_jpeg(rgb)), ("depth", encode_depth(depth))):
-                probe.send(topic, to_ros.image_message(image, to_ros.header(second * SECOND, "eye")))
+                probe.send(topic, convert.image_message(image, convert.header(second * SECOND, "eye")))
         probe.pause(0.5)
         probe.send("/tf_static", TFMessage(transforms=links))
         probe.pause(0.5)
-        probe.send("camera_info", to_ros.camera_message(CAMERA, to_ros.header(0)))
+        probe.send("camera_info", convert.camera_message(CAMERA, convert.header(0)))
         probe.says("retrieval_node", "candidates does not reach auditor_node or gate_node")
         for name in ("auditor_node", "gate_node"):
             probe.listen_as(name, "candidates")
@@ -218,8 +220,8 @@ def test_the_first_images_wait_for_their_calibration_and_tf_static():
 @pytest.mark.parametrize("odom_frame", ["", "odom"])
 def test_odometry_of_another_frame_or_on_tf_is_turned_into_the_bases(odom_frame):
     def link(stamp, parent, child, pose):
-        head = to_ros.header(stamp, parent)
-        return TransformStamped(header=head, child_frame_id=child, transform=to_ros.transform_message(pose))
+        head = convert.header(stamp, parent)
+        return TransformStamped(header=head, child_frame_id=child, transform=convert.transform_message(pose))
 
     tracker, track = planar_pose(-0.4, 0.1, np.pi), [planar_pose(n, 1, 0.2 * n) for n in range(1, 6)]
     with pipeline(Settings(odom_frame=odom_frame), "gtsam_node", hearing={"path": Path}) as (probe, _):
@@ -231,7 +233,7 @@ def test_odometry_of_another_frame_or_on_tf_is_turned_into_the_bases(odom_frame)
         def has_driven():
             second = next(seconds)
             stamp, pose = second * SECOND, track[second % 5] @ tracker
-            message = to_ros.odometry_message(OdometrySample(stamp, pose, frame_id="odom"))
+            message = convert.odometry_message(OdometrySample(stamp, pose, frame_id="odom"))
             message.child_frame_id = "tracker"
             probe.send(
                 *(

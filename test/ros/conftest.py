@@ -5,8 +5,8 @@ import pytest
 from helpers import CAMERA, MOUNTING, candidate, drive, ref
 from rclpy.serialization import serialize_message
 
-from vpr_audit_ros.images import RawImage
-from vpr_audit_ros.nodes import to_ros
+from vpr_audit_ros.images.codec import RawImage
+from vpr_audit_ros.nodes import convert
 from vpr_audit_ros.sources.bag_writer import BagWriter
 from vpr_audit_ros.sources.bags import typestore
 from vpr_audit_ros.types import SECOND, Closure, Outcome, Verdict
@@ -22,9 +22,9 @@ def bag(tmp_path_factory):
     """Raw RGB-D and odometry, played twice with the same stamps, beside an old run's accept and closure."""
     path = tmp_path_factory.mktemp("bag") / "bag"
     with BagWriter(path) as writer:
-        write_ours(writer, "/candidates", to_ros.candidate_message(candidate("old")))
-        write_ours(writer, "/decisions", to_ros.verdict_message(Verdict("old", ref(50), ref(1), Outcome.ACCEPT)))
-        write_ours(writer, "/loop_closures", to_ros.closure_message(Closure("old", ref(50), ref(1))))
+        write_ours(writer, "/candidates", convert.candidate_message(candidate("old")))
+        write_ours(writer, "/decisions", convert.verdict_message(Verdict("old", ref(50), ref(1), Outcome.ACCEPT)))
+        write_ours(writer, "/loop_closures", convert.closure_message(Closure("old", ref(50), ref(1))))
         writer.static_transform(SECOND, "base_link", "camera", MOUNTING)
         for n, (pose, rgb, depth) in enumerate(drive()):
             stamp, time = (n % 12 + 2) * SECOND, (n + 2) * SECOND

@@ -11,9 +11,9 @@ from visualization_msgs.msg import Marker
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.demo.drive import planar_pose
+from vpr_audit_ros.geometry.poses import between
+from vpr_audit_ros.nodes.convert import closure_message, odometry_message
 from vpr_audit_ros.nodes.qos import CLOSURES
-from vpr_audit_ros.nodes.to_ros import closure_message, odometry_message
-from vpr_audit_ros.poses import between
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.from_ros import read_pose
 from vpr_audit_ros.types import SECOND, Bearing, Closure, OdometrySample, RelativePose

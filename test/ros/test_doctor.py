@@ -8,8 +8,8 @@ from helpers import drive, run
 from nav_msgs.msg import Odometry
 from sensor_msgs.msg import CompressedImage
 
-from vpr_audit_ros.images import encode_jpeg
-from vpr_audit_ros.nodes.to_ros import header, image_message, odometry_message
+from vpr_audit_ros.images.codec import encode_jpeg
+from vpr_audit_ros.nodes.convert import header, image_message, odometry_message
 from vpr_audit_ros.types import SECOND, OdometrySample
 
 

@@ -13,9 +13,9 @@ from recordings import video_packets
 from sensor_msgs.msg import CompressedImage, Image
 
 from vpr_audit_ros import msg
-from vpr_audit_ros.images import RawImage
+from vpr_audit_ros.images.codec import RawImage
 from vpr_audit_ros.maps.info import describe_map
-from vpr_audit_ros.nodes import to_ros
+from vpr_audit_ros.nodes import convert
 from vpr_audit_ros.nodes.large_images import sockets_are_large
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.from_ros import read_stamp
@@ -30,7 +30,7 @@ def test_retrieval_hears_large_images_and_video_and_leaves_a_whole_map(tmp_path)
         probe.says("retrieval_node", "best-effort raw images are too large")
         large = RawImage.of("rgb8", STREET.rgb().repeat(2, 0).repeat(3, 1))
         for n in range(1, 4) if sockets_are_large() else ():
-            probe.send("image", to_ros.image_message(large, to_ros.header(n * SECOND)))
+            probe.send("image", convert.image_message(large, convert.header(n * SECOND)))
             probe.until(lambda n=n: len(probe.heard["frames"]) == n)
         probe.heard["frames"].clear()
 
@@ -39,7 +39,7 @@ def test_retrieval_hears_large_images_and_video_and_leaves_a_whole_map(tmp_path)
         stamps = 100, 101, 102, 50, 104, 105
         packets = video_packets([shot[1] for shot in drive()[:6]], tune="zerolatency")
         for stamp, (_, data) in zip(stamps, packets, strict=True):
-            head = to_ros.header(stamp * SECOND)
+            head = convert.header(stamp * SECOND)
             probe.send("image/compressed", CompressedImage(header=head, format="h264", data=array.array("B", data)))
         probe.until(lambda: len(probe.heard["frames"]) == 6 and probe.value("retrieval_node", "stray stamps") == "1")
         keyframes = [report for report in probe.heard["frames"] if report.run]
@@ -56,14 +56,14 @@ def test_the_gate_names_two_clocks():
         ticks = itertools.count()
 
         def send_odometry():
-            probe.send("odom", to_ros.odometry_message(OdometrySample(9000 * SECOND + next(ticks), np.eye(4))))
+            probe.send("odom", convert.odometry_message(OdometrySample(9000 * SECOND + next(ticks), np.eye(4))))
 
         probe.node.create_timer(0.1, send_odometry)
         for n in itertools.count(50):
             pair = candidate(str(n), query=n)
             probe.propose(pair)
             verdict = Verdict(pair.id, pair.query.ref, pair.reference.ref, Outcome.ACCEPT)
-            probe.send("decisions", to_ros.verdict_message(verdict))
+            probe.send("decisions", convert.verdict_message(verdict))
             probe.until(lambda pair=pair: not probe.unsettled([pair.id]))
             if n > 51 and "later" in probe.heard["gate_events"][-1].reason:
                 break

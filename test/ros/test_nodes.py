@@ -22,13 +22,12 @@ from std_srvs.srv import Trigger
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.audit.drawing import draw_verdict
+from vpr_audit_ros.bringup.launch_plan import plan_nodes
+from vpr_audit_ros.bringup.mission import Mission
+from vpr_audit_ros.bringup.parameter_files import Parameters
 from vpr_audit_ros.demo.drive import planar_pose
-from vpr_audit_ros.images import Picture, RawImage, decode, encode_jpeg
-from vpr_audit_ros.launch_plan import plan_nodes
-from vpr_audit_ros.mission import Mission
-from vpr_audit_ros.nodes.qos import CLOSURES, EVENTS, LATCHED, RELIABLE
-from vpr_audit_ros.nodes.replay.processes import NodeProcesses
-from vpr_audit_ros.nodes.to_ros import (
+from vpr_audit_ros.images.codec import Picture, RawImage, decode, encode_jpeg
+from vpr_audit_ros.nodes.convert import (
     header,
     image_message,
     odometry_message,
@@ -37,7 +36,8 @@ from vpr_audit_ros.nodes.to_ros import (
     time_message,
     verdict_message,
 )
-from vpr_audit_ros.parameter_files import Parameters
+from vpr_audit_ros.nodes.qos import CLOSURES, EVENTS, LATCHED, RELIABLE
+from vpr_audit_ros.nodes.replay.processes import NodeProcesses
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import SECOND, GateState, OdometrySample, Outcome, RelativePose, Verdict
 

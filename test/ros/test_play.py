@@ -13,7 +13,7 @@ from mock_server import honest, verdict
 from probe import Probe
 from sensor_msgs.msg import CompressedImage
 
-from vpr_audit_ros.images import encode_jpeg
+from vpr_audit_ros.images.codec import encode_jpeg
 from vpr_audit_ros.nodes.replay.processes import NodeProcesses
 from vpr_audit_ros.sources.bag_writer import BagWriter
 from vpr_audit_ros.sources.from_python import as_stereo_pair

@@ -6,9 +6,9 @@ import pytest
 from helpers import CAMERA, ROOM, STREET, candidate, drive, read_out, run
 from rclpy.serialization import serialize_message
 
-from vpr_audit_ros.images import encode_jpeg
-from vpr_audit_ros.nodes.to_ros import candidate_message, match_message
-from vpr_audit_ros.poses import between
+from vpr_audit_ros.geometry.poses import between
+from vpr_audit_ros.images.codec import encode_jpeg
+from vpr_audit_ros.nodes.convert import candidate_message, match_message
 from vpr_audit_ros.sources.bag_source import MATCH_TYPE
 from vpr_audit_ros.sources.bag_writer import BagWriter
 from vpr_audit_ros.sources.bags import typestore

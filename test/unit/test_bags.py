@@ -9,7 +9,7 @@ from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin
 from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation.truth_files import TruthOptions, load_truth
-from vpr_audit_ros.images import RawImage, decode
+from vpr_audit_ros.images.codec import RawImage, decode
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bag_writer import BagWriter, header, make
 from vpr_audit_ros.sources.bags import Bag

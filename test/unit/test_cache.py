@@ -1,4 +1,4 @@
-from vpr_audit_ros.cache import code_version
+from vpr_audit_ros.storage.cache import code_version
 
 
 def test_the_key_follows_the_code_and_not_its_file_names(tmp_path):

@@ -10,8 +10,16 @@ from helpers import STREET, drive, images_in
 from recordings import video_packets
 
 from vpr_audit_ros.errors import AuditError, ImageError
-from vpr_audit_ros.formats.zstd_transport import zstd
-from vpr_audit_ros.images import Picture, RawImage, decode, decode_depth, decode_usable, encode_jpeg, keyframe_picture
+from vpr_audit_ros.images.codec import (
+    Picture,
+    RawImage,
+    decode,
+    decode_depth,
+    decode_usable,
+    encode_jpeg,
+    keyframe_picture,
+)
+from vpr_audit_ros.images.zstd_transport import zstd
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bag_writer import BagWriter, header, make

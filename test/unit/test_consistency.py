@@ -10,7 +10,7 @@ from helpers import ref
 from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.gate.admission import Admission
 from vpr_audit_ros.gate.blocking import Blocked
-from vpr_audit_ros.poses import between
+from vpr_audit_ros.geometry.poses import between
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import SECOND, Closure, OdometrySample, RelativePose
 

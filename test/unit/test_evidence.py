@@ -7,11 +7,11 @@ from PIL import Image
 from vpr_audit_ros.audit.judges.geometric import rule
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.models.dino import LENGTH
-from vpr_audit_ros.retrieval.evidence import Standing, ceilings_beside_a_copy, stand_out
-from vpr_audit_ros.retrieval.masks import read_mask
+from vpr_audit_ros.retrieval.likelihood import Standing, ceilings_beside_a_copy, stand_out
 from vpr_audit_ros.retrieval.route import Route
 from vpr_audit_ros.retrieval.shortlist import Shortlist
-from vpr_audit_ros.retrieval.stream import Stream
+from vpr_audit_ros.retrieval.view import Stream
+from vpr_audit_ros.sources.masks import read_mask
 from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS, Evidence, Features, Outcome
 
 MAP = np.arange(200)

@@ -12,11 +12,11 @@ from test_gate import Rig
 from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation.match_files import Frames, read_matches
-from vpr_audit_ros.images import encode_jpeg
-from vpr_audit_ros.poses import numbers_of, proposed_pose
+from vpr_audit_ros.geometry.poses import numbers_of, proposed_pose
+from vpr_audit_ros.images.codec import encode_jpeg
 from vpr_audit_ros.retrieval.backlog import Backlog
-from vpr_audit_ros.retrieval.external import Matches
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
+from vpr_audit_ros.retrieval.matches import Matches
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import MatchSchedule
@@ -200,7 +200,7 @@ def test_recorded_matches_fall_due_in_time_and_under_ids_of_their_own():
 
 def test_a_missions_folder_is_private_and_goes_with_it_however_it_ends(tmp_path):
     def launch():
-        script = "from vpr_audit_ros.mission import Mission; print(Mission.begin().folder, flush=True); input()"
+        script = "from vpr_audit_ros.bringup.mission import Mission; print(Mission.begin().folder, flush=True); input()"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         process = subprocess.Popen([sys.executable, "-c", script], env=os.environ | {"TMPDIR": str(tmp_path)}, **pipes)
         return process, tmp_path / process.stdout.readline().strip()

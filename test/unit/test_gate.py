@@ -13,8 +13,8 @@ from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.gate.gate import Gate
 from vpr_audit_ros.gate.registration import metric_pose
-from vpr_audit_ros.images import decode_depth, encode_depth
-from vpr_audit_ros.poses import angle_of, between, distance_of
+from vpr_audit_ros.geometry.poses import angle_of, between, distance_of
+from vpr_audit_ros.images.codec import decode_depth, encode_depth
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import PATCHES, SECOND, Candidate, Code, GateState, OdometrySample, Outcome, Verdict
 

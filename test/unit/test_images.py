@@ -11,7 +11,7 @@ from PIL import Image
 
 from vpr_audit_ros.audit.judges.prompt import fit_to_tokens
 from vpr_audit_ros.errors import ImageError
-from vpr_audit_ros.images import Picture, RawImage, decode, decode_depth, decode_usable, keyframe_picture
+from vpr_audit_ros.images.codec import Picture, RawImage, decode, decode_depth, decode_usable, keyframe_picture
 from vpr_audit_ros.sources.layouts.base import image_files
 
 RGB = np.random.default_rng(0).integers(0, 256, (3, 5, 3), np.uint8)

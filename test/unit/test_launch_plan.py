@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
+from vpr_audit_ros.bringup.launch_plan import full_namespace, plan_nodes, restart_delay
+from vpr_audit_ros.bringup.mission import Mission
+from vpr_audit_ros.bringup.parameter_files import Parameters, read_parameters
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.launch_plan import full_namespace, plan_nodes, restart_delay
-from vpr_audit_ros.mission import Mission
-from vpr_audit_ros.parameter_files import Parameters, read_parameters
 from vpr_audit_ros.settings import Settings, read_config
 
 SHARED = """
@@ -151,7 +151,7 @@ def test_restarts_back_off_until_a_node_stays_up():
 
 def test_planning_needs_nothing_that_ros_lacks():
     script = (
-        "import sys; before = set(sys.modules); import vpr_audit_ros.launch_plan;"
+        "import sys; before = set(sys.modules); import vpr_audit_ros.bringup.launch_plan;"
         "print(*{name.split('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()

@@ -37,7 +37,8 @@ def test_imports_point_one_way_between_folders_and_between_files(depth):
         for imported in set(imports_of(path)) & set(MODULES):
             user, used = (tuple(each.split(".")[:depth]) for each in (name, imported))
             graph[user] |= {used} - {user}
-    assert len(list(graphlib.TopologicalSorter(graph).static_order())) > 20
+    top_level = {name.split(".")[1] for name in MODULES if "." in name}
+    assert top_level <= {each[1] for each in graphlib.TopologicalSorter(graph).static_order() if len(each) > 1}
 
 
 def test_only_the_nodes_import_ros():

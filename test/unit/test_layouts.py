@@ -10,7 +10,7 @@ from recordings import START
 
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation.truth_files import TruthOptions, load_truth
-from vpr_audit_ros.images import decode, decode_depth
+from vpr_audit_ros.images.codec import decode, decode_depth
 from vpr_audit_ros.retrieval.keyframes import make_keyframe
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Inputs

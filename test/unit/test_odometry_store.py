@@ -8,9 +8,9 @@ from helpers import ref
 
 from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.gate import fixes
-from vpr_audit_ros.gate.drift import Drift
-from vpr_audit_ros.gate.odometry import OdometryLog
-from vpr_audit_ros.poses import angle_of, between, distance_of
+from vpr_audit_ros.geometry.poses import angle_of, between, distance_of
+from vpr_audit_ros.odometry.drift import Drift
+from vpr_audit_ros.odometry.log import OdometryLog
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import SECOND, OdometrySample
 

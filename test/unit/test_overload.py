@@ -11,7 +11,7 @@ from vpr_audit_ros.audit.auditor import Auditor
 from vpr_audit_ros.audit.judges.base import Ruling
 from vpr_audit_ros.audit.work_queue import WorkQueue
 from vpr_audit_ros.gate.gate import Gate
-from vpr_audit_ros.images import pair_digest
+from vpr_audit_ros.images.codec import pair_digest
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import SECOND, Candidate, Evidence, GateState, Keyframe, KeyframeRef, Outcome
 

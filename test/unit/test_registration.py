@@ -12,12 +12,12 @@ from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.gate.admission import Admission
 from vpr_audit_ros.gate.blocking import Blocked
 from vpr_audit_ros.gate.registration import metric_pose, with_bearing
-from vpr_audit_ros.images import decode, decode_depth, encode_depth, encode_jpeg
-from vpr_audit_ros.poses import between
-from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
+from vpr_audit_ros.geometry.poses import between
+from vpr_audit_ros.images.codec import decode, decode_depth, encode_depth, encode_jpeg
 from vpr_audit_ros.retrieval.keyframes import make_keyframe
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.calibration_files import read_cameras
+from vpr_audit_ros.sources.depth_pairing import DepthPairing
 from vpr_audit_ros.sources.from_python import as_stereo_pair
 from vpr_audit_ros.types import PATCHES, SECOND, Camera, Closure, Frame, OdometrySample
 

@@ -11,13 +11,13 @@ from helpers import candidate, read_out, ref
 from PIL import Image, ImageColor
 from playwright.sync_api import expect, sync_playwright
 
-from vpr_audit_ros.evaluation.maps import Maps
 from vpr_audit_ros.evaluation.report.fates import FATES
 from vpr_audit_ros.evaluation.report.sentences import figure
 from vpr_audit_ros.evaluation.results import conclude, write_results
 from vpr_audit_ros.evaluation.run_log import RunLog
+from vpr_audit_ros.evaluation.trajectories import Maps
 from vpr_audit_ros.evaluation.truth import PairTruth
-from vpr_audit_ros.images import Picture
+from vpr_audit_ros.images.codec import Picture
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import COLUMNS, PATCHES, Code, GateEvent, GateState, Outcome, PatchMatches
 

@@ -10,8 +10,8 @@ from helpers import CAMERA, MOUNTING, pose_error, ref, view
 from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.gate.registration import metric_pose
-from vpr_audit_ros.images import encode_depth, encode_jpeg
-from vpr_audit_ros.poses import pose_from_numbers
+from vpr_audit_ros.geometry.poses import pose_from_numbers
+from vpr_audit_ros.images.codec import encode_depth, encode_jpeg
 from vpr_audit_ros.retrieval.keyframes import make_keyframe
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings

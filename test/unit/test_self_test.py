@@ -8,7 +8,7 @@ from vpr_audit_ros.audit.auditor import Auditor
 from vpr_audit_ros.audit.judges.base import Ruling
 from vpr_audit_ros.audit.self_test import easy_pairs
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.images import encode_jpeg
+from vpr_audit_ros.images.codec import encode_jpeg
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Outcome
 

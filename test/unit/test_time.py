@@ -6,13 +6,13 @@ from helpers import CAMERA, MOUNTING, drive, ref
 
 from vpr_audit_ros.demo.drive import planar_pose
 from vpr_audit_ros.gate.causes import dominant_fault, why_nothing_closed
-from vpr_audit_ros.gate.odometry import OdometryLog
-from vpr_audit_ros.images import Picture, encode_depth, encode_jpeg
-from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
+from vpr_audit_ros.images.codec import Picture, encode_depth, encode_jpeg
+from vpr_audit_ros.odometry.log import OdometryLog
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bag_writer import BagWriter
 from vpr_audit_ros.sources.base import Inputs
+from vpr_audit_ros.sources.depth_pairing import DepthPairing
 from vpr_audit_ros.sources.opening import open_source
 from vpr_audit_ros.sources.trajectory_files import Trajectory
 from vpr_audit_ros.types import SECOND, Code, Frame, OdometrySample

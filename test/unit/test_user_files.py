@@ -7,8 +7,8 @@ import pytest
 
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation.truth_files import TruthOptions, load_truth
+from vpr_audit_ros.geometry.poses import pose_from_numbers, pose_to_numbers
 from vpr_audit_ros.geometry.stereo import baseline_of
-from vpr_audit_ros.poses import pose_from_numbers, pose_to_numbers
 from vpr_audit_ros.settings import Settings, read_config
 from vpr_audit_ros.sources.calibration_files import read_cameras
 from vpr_audit_ros.sources.trajectory_files import read_trajectory

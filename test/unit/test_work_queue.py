@@ -10,7 +10,7 @@ from helpers import ROOM, STREET, ColourJudge, candidate
 from vpr_audit_ros.audit.auditor import Auditor
 from vpr_audit_ros.audit.judges.base import Ruling
 from vpr_audit_ros.audit.work_queue import WorkQueue
-from vpr_audit_ros.images import Picture, encode_jpeg, pair_digest
+from vpr_audit_ros.images.codec import Picture, encode_jpeg, pair_digest
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Evidence, GateState, Outcome
 

@@ -12,11 +12,11 @@ from cachetools import FIFOCache, LRUCache, cached
 from vpr_audit_ros.audit.judges.base import Judge, Pair, Ruling, ask
 from vpr_audit_ros.audit.judges.prompt import printable
 from vpr_audit_ros.audit.self_test import SelfTest
-from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.errors import ImageError, JudgeUnavailable
-from vpr_audit_ros.gate.support import Support, log_odds_of_accept, support_of
-from vpr_audit_ros.images import Picture, decode_usable
+from vpr_audit_ros.gate.rule import Support, log_odds_of_accept, support_of
+from vpr_audit_ros.images.codec import Picture, decode_usable
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.storage.cache import Cache
 from vpr_audit_ros.types import Candidate, KeyframeRef, Outcome, Verdict
 
 if TYPE_CHECKING:

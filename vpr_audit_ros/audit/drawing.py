@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from vpr_audit_ros.errors import ImageError
-from vpr_audit_ros.images import Picture, decode
+from vpr_audit_ros.images.codec import Picture, decode
 from vpr_audit_ros.types import COLUMNS, ROWS, Outcome, PatchMatches, Verdict
 
 MOST_LINES = 24

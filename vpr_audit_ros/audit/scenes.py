@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from vpr_audit_ros.images import Picture, encode_jpeg
+from vpr_audit_ros.images.codec import Picture, encode_jpeg
 
 SIZE = (448, 336)
 

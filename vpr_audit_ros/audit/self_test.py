@@ -12,7 +12,7 @@ from PIL import Image
 from vpr_audit_ros.audit import scenes
 from vpr_audit_ros.audit.judges.base import Judge, Pair, Ruling, ask
 from vpr_audit_ros.errors import AuditError, JudgeUnavailable
-from vpr_audit_ros.images import Picture, encode_jpeg
+from vpr_audit_ros.images.codec import Picture, encode_jpeg
 from vpr_audit_ros.types import Outcome
 
 _MOST_FRAMES = 6

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from vpr_audit_ros.audit.judges.base import Ruling
-from vpr_audit_ros.gate.support import belief
+from vpr_audit_ros.gate.rule import belief
+from vpr_audit_ros.gate.stretches import Ends, are_neighbours
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.stretches import Ends, are_neighbours
 from vpr_audit_ros.types import SECOND, Candidate
 
 _MARGIN = 1.5

@@ -7,7 +7,6 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.demo import drive
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation import baselines
@@ -25,10 +24,11 @@ from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.runner import Evaluation
 from vpr_audit_ros.evaluation.truth import Truth
 from vpr_audit_ros.evaluation.truth_files import TruthOptions, load_truth, without_unjudged
-from vpr_audit_ros.output_files import make_folder
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Inputs, Source
 from vpr_audit_ros.sources.opening import open_source
+from vpr_audit_ros.storage.cache import Cache
+from vpr_audit_ros.storage.output_files import make_folder
 
 log = logging.getLogger(__name__)
 

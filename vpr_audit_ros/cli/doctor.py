@@ -16,12 +16,12 @@ from vpr_audit_ros.audit.auditor import Auditor
 from vpr_audit_ros.audit.judges.base import Pair, ask
 from vpr_audit_ros.audit.judges.prompt import printable
 from vpr_audit_ros.audit.judges.registry import load_judge
+from vpr_audit_ros.bringup.topics import INPUT_TOPICS
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.images import Picture, decode_usable, keyframe_picture
+from vpr_audit_ros.images.codec import Picture, decode_usable, keyframe_picture
 from vpr_audit_ros.models.devices import choose_device
 from vpr_audit_ros.retrieval.retriever import Retriever
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.topics import INPUT_TOPICS
 from vpr_audit_ros.types import SECOND, Keyframe, KeyframeRef, Outcome
 
 _DECISIONS, _ENOUGH_SECONDS = 3, 10.0

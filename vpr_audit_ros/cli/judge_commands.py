@@ -12,10 +12,10 @@ from PIL import Image
 from vpr_audit_ros.api import audit_pair
 from vpr_audit_ros.audit.drawing import draw_verdict
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.images import Picture, keyframe_picture
-from vpr_audit_ros.output_files import make_folder
+from vpr_audit_ros.images.codec import Picture, keyframe_picture
 from vpr_audit_ros.retrieval.lone_pairs import LonePairs
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.storage.output_files import make_folder
 from vpr_audit_ros.types import Verdict
 
 

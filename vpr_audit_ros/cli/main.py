@@ -9,10 +9,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from vpr_audit_ros.bringup.startup import show_our_log
+from vpr_audit_ros.bringup.topics import INPUT_TOPICS
 from vpr_audit_ros.errors import REFUSED, AuditError
 from vpr_audit_ros.settings import Settings, read_config
-from vpr_audit_ros.startup import show_our_log
-from vpr_audit_ros.topics import INPUT_TOPICS
 
 _COMMON = ("judge", "model", "url", "describer")
 _RECORDINGS = "a bag, a video, an image folder, or a TUM RGB-D, EuRoC, KITTI odometry or 7-Scenes folder"

@@ -11,8 +11,8 @@ from vpr_audit_ros.demo.building import CAMERA_HEIGHT, CORNERS, FOCAL, HEIGHT, S
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.truth import Truth
 from vpr_audit_ros.evaluation.truth_files import TruthOptions
-from vpr_audit_ros.images import encode_depth, encode_jpeg
-from vpr_audit_ros.poses import between, pose_from_numbers
+from vpr_audit_ros.geometry.poses import between, pose_from_numbers
+from vpr_audit_ros.images.codec import encode_depth, encode_jpeg
 from vpr_audit_ros.sources.bag_writer import BagWriter
 from vpr_audit_ros.sources.base import Inputs
 from vpr_audit_ros.types import SECOND, Camera

@@ -8,10 +8,10 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.errors import AuditError, ImageError
-from vpr_audit_ros.images import Picture, decode, shrink
+from vpr_audit_ros.images.codec import Picture, decode, shrink
 from vpr_audit_ros.models.loading import model_file, pretrained, quiet_transformers, version_of
+from vpr_audit_ros.storage.cache import Cache
 
 log = logging.getLogger(__name__)
 

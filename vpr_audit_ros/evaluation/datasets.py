@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from vpr_audit_ros.api import LoopCloser
+from vpr_audit_ros.bringup.topics import IMAGE_TYPES
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.evaluation.baselines import NEAREST
 from vpr_audit_ros.evaluation.described_files import described_files
@@ -28,7 +29,6 @@ from vpr_audit_ros.sources.base import Inputs, MatchSchedule, Source
 from vpr_audit_ros.sources.from_ros import read_candidate, read_stamp
 from vpr_audit_ros.sources.layouts.base import image_files
 from vpr_audit_ros.sources.opening import open_source
-from vpr_audit_ros.topics import IMAGE_TYPES
 from vpr_audit_ros.types import (
     SECOND,
     Candidate,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from vpr_audit_ros.errors import ImageError
-from vpr_audit_ros.images import Picture, keyframe_picture
+from vpr_audit_ros.images.codec import Picture, keyframe_picture
 from vpr_audit_ros.retrieval.describers import Describer
 from vpr_audit_ros.retrieval.look_ahead import with_upcoming
 from vpr_audit_ros.types import Features

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from PIL import Image
 
-from vpr_audit_ros.cache import Cache
-from vpr_audit_ros.database import open_database
-from vpr_audit_ros.images import Picture, keyframe_picture
+from vpr_audit_ros.images.codec import Picture, keyframe_picture
+from vpr_audit_ros.storage.cache import Cache
+from vpr_audit_ros.storage.database import open_database
 
 _LARGEST_SIDE, _SMALLEST_SIDE = 640, 128
 _SQUARED_SIDES = 8e8

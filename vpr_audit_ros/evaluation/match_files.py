@@ -6,13 +6,13 @@ from pathlib import Path
 
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation.truth import NameFinder
-from vpr_audit_ros.output_files import POSE_COLUMNS
-from vpr_audit_ros.poses import proposed_pose
+from vpr_audit_ros.geometry.poses import proposed_pose
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bag_source import BagSource, matches_in
 from vpr_audit_ros.sources.base import Source
 from vpr_audit_ros.sources.stamps import nearest
 from vpr_audit_ros.sources.tables import read_table, to_number
+from vpr_audit_ros.storage.output_files import POSE_COLUMNS
 from vpr_audit_ros.types import LAST_STAMP, SECOND, Match, RelativePose
 
 _COLUMNS = [(name,) for name in ("query", "reference", "score", "id", *POSE_COLUMNS)]

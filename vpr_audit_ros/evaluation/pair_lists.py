@@ -14,12 +14,12 @@ from vpr_audit_ros.evaluation.datasets import Dataset, Step
 from vpr_audit_ros.evaluation.described_files import described_files, read_picture
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.truth import PairTruth
-from vpr_audit_ros.files import read_text
-from vpr_audit_ros.gate.support import belief
+from vpr_audit_ros.gate.rule import belief
 from vpr_audit_ros.retrieval.retriever import Retriever
 from vpr_audit_ros.retrieval.stage import sighting_of
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Source
+from vpr_audit_ros.storage.text_files import read_text
 from vpr_audit_ros.types import SECOND, Candidate, Keyframe, KeyframeRef, Sighting
 
 _LEAST_QUERIES = 30

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vpr_audit_ros.evaluation.maps import Maps, build_maps
 from vpr_audit_ros.evaluation.report.charts import draw_maps
 from vpr_audit_ros.evaluation.report.page import render_report
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.summary import summarise
+from vpr_audit_ros.evaluation.trajectories import Maps, build_maps
 from vpr_audit_ros.evaluation.truth import Truth
 from vpr_audit_ros.gate.causes import why_nothing_closed
-from vpr_audit_ros.output_files import CLOSURE_COLUMNS, as_text, make_folder, pose_cells, whole_file
-from vpr_audit_ros.poses import numbers_of
+from vpr_audit_ros.geometry.poses import numbers_of
 from vpr_audit_ros.sources.base import Source
 from vpr_audit_ros.sources.stamps import clock_offset
+from vpr_audit_ros.storage.output_files import CLOSURE_COLUMNS, as_text, make_folder, pose_cells, whole_file
 from vpr_audit_ros.types import Code
 
 _COLUMNS = (

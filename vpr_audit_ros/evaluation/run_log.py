@@ -4,16 +4,16 @@ import contextlib
 import math
 from dataclasses import dataclass, field
 
-from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.evaluation.earlier_runs import EarlierRuns
 from vpr_audit_ros.evaluation.kept_images import KeptImages
 from vpr_audit_ros.evaluation.match_files import Frames
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.registration import metric_pose
-from vpr_audit_ros.gate.uncertain import flaw_of
-from vpr_audit_ros.retrieval.masks import read_mask
+from vpr_audit_ros.odometry.uncertain import flaw_of
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.sources.masks import read_mask
+from vpr_audit_ros.storage.cache import Cache
 from vpr_audit_ros.types import (
     Candidate,
     Closure,

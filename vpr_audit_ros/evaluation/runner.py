@@ -11,13 +11,13 @@ from tqdm import tqdm
 
 from vpr_audit_ros.api import LoopCloser
 from vpr_audit_ros.audit.judges.base import Ruling
-from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.evaluation.baselines import Baselines
 from vpr_audit_ros.evaluation.datasets import Dataset, Recording, Step
 from vpr_audit_ros.evaluation.results import conclude, write_results
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.truth import Truth
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.storage.cache import Cache
 from vpr_audit_ros.types import Candidate, Outcome
 
 _PAPER_RULES = dict.fromkeys(("rerank", "follow_route", "corroborate", "skip_hopeless", "use_depth", "use_odom"), False)

@@ -14,8 +14,8 @@ from vpr_audit_ros.evaluation.judge_rates import describe_rates, judge_rates
 from vpr_audit_ros.evaluation.run_log import Row, RunLog
 from vpr_audit_ros.evaluation.truth import Truth
 from vpr_audit_ros.gate.causes import count_blocked
-from vpr_audit_ros.gate.uncertain import UncertainPose
-from vpr_audit_ros.poses import angle_of, between, distance_of
+from vpr_audit_ros.geometry.poses import angle_of, between, distance_of
+from vpr_audit_ros.odometry.uncertain import UncertainPose
 from vpr_audit_ros.types import Code, KeyframeRef, Outcome
 
 
@@ -114,8 +114,8 @@ def _pose_error(run_log: RunLog, truth: Truth) -> dict[str, Any]:
             error = between(between(reference, query), row.pose.reference_T_query)
             errors.append((distance_of(error), math.degrees(angle_of(error))))
             true = UncertainPose(gtsam.Pose3(between(reference, query)), np.zeros((6, 6)))
-            surprise = UncertainPose.of_closure(row.pose, run_log.settings).surprise(true)
-            row.has_right_pose = bool(surprise <= chdtri(6, 0.05))
+            chi2 = UncertainPose.of_closure(row.pose, run_log.settings).chi2(true)
+            row.has_right_pose = bool(chi2 <= chdtri(6, 0.05))
             covered.append(row.has_right_pose)
             vindicated += row.correct is False and row.has_right_pose
     if not errors:

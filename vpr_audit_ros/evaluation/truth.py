@@ -13,7 +13,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.poses import angle_of, between, distance_of
+from vpr_audit_ros.geometry.poses import angle_of, between, distance_of
 
 
 class Truth(ABC):

@@ -10,7 +10,7 @@ import numpy as np
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation import truth_tables
 from vpr_audit_ros.evaluation.earlier_runs import EarlierRuns
-from vpr_audit_ros.evaluation.places_on_earth import compass_pose, local_frame
+from vpr_audit_ros.evaluation.geodesy import compass_pose, local_frame
 from vpr_audit_ros.evaluation.truth import PartialTruth, PoseTruth, Tolerance, Truth
 from vpr_audit_ros.sources.bag_source import find_topic, stamp_of
 from vpr_audit_ros.sources.bags import Bag

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.evaluation.places_on_earth import compass_pose, local_frame
+from vpr_audit_ros.evaluation.geodesy import compass_pose, local_frame
 from vpr_audit_ros.evaluation.truth import NameFinder, PairTruth, PoseTruth, Tolerance, Truth
-from vpr_audit_ros.poses import pose_from_numbers
+from vpr_audit_ros.geometry.poses import pose_from_numbers
 from vpr_audit_ros.sources.tables import Table, read_table, to_number
 
 log = logging.getLogger(__name__)

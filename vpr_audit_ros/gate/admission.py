@@ -8,10 +8,10 @@ from cachetools import FIFOCache
 
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.consistency import Consistency
-from vpr_audit_ros.gate.links import Link
 from vpr_audit_ros.gate.sightings import Sightings
+from vpr_audit_ros.gate.stretches import are_neighbours
+from vpr_audit_ros.odometry.links import Link
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.stretches import are_neighbours
 from vpr_audit_ros.types import SECOND, Closure, Code, GateEvent, GateState, KeyframeRef, Sighting
 
 _QUERIES_KEPT = 8192

@@ -8,14 +8,14 @@ import numpy as np
 from scipy.special import chdtri
 
 from vpr_audit_ros.gate.blocking import Blocked
-from vpr_audit_ros.gate.calibration import Calibration
-from vpr_audit_ros.gate.disputes import Disputes, Run, lost_before
-from vpr_audit_ros.gate.drift import Drift
-from vpr_audit_ros.gate.links import Link
-from vpr_audit_ros.gate.odometry import OdometryLog
-from vpr_audit_ros.gate.place_graph import PlaceGraph
-from vpr_audit_ros.gate.uncertain import UncertainPose, isotropic
-from vpr_audit_ros.poses import angle_of, distance_of
+from vpr_audit_ros.geometry.poses import angle_of, distance_of
+from vpr_audit_ros.odometry.disputes import Disputes, Run, lost_before
+from vpr_audit_ros.odometry.drift import Drift
+from vpr_audit_ros.odometry.links import Link
+from vpr_audit_ros.odometry.log import OdometryLog
+from vpr_audit_ros.odometry.noise_scale import NoiseScale
+from vpr_audit_ros.odometry.place_graph import PlaceGraph
+from vpr_audit_ros.odometry.uncertain import UncertainPose, isotropic
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import SECOND, Closure, Code
 
@@ -36,7 +36,7 @@ class Consistency:
         self._settings, self._level = settings, settings.consistency_level
         self.odometry = OdometryLog(settings, settings.map_path)
         self.graph = PlaceGraph(Drift(self.odometry.fixes, settings.trust_odom_covariance))
-        self._calibration, self._disputes = Calibration(self._level), Disputes(self._level)
+        self._noise_scale, self._disputes = NoiseScale(self._level), Disputes(self._level)
         self.overruled: list[str] = []
         """Why, for each time that odometry was."""
 
@@ -79,17 +79,17 @@ class Consistency:
         limit = link.limit(self._level)
         # A closure with no pose is off by where the camera stood, which is no noise to be learned.
         if link.metric and not _is_harmless(correction):
-            limit = self._calibration.tighten(limit, _position_variance(predicted, link))
-        surprise = link.surprise_at(predicted)
-        if not link.metric and surprise <= limit:  # a rotation that fits must not excuse a position that does not
+            limit = self._noise_scale.tighten(limit, _position_variance(predicted, link))
+        chi2 = link.chi2_at(predicted)
+        if not link.metric and chi2 <= limit:  # a rotation that fits must not excuse a position that does not
             anywhere = UncertainPose.of_closure(None, self._settings)
-            surprise, limit = predicted.surprise(anywhere), float(chdtri(3, 1 - self._level))
-        if not surprise <= limit:
+            chi2, limit = predicted.chi2(anywhere), float(chdtri(3, 1 - self._level))
+        if not chi2 <= limit:
             if may_dispute and self._wins_dispute(link):
                 return self.test(link)
-            why = f"it contradicts odometry by {size} (chi-squared {surprise:.1f}, limit {limit:.1f})"
+            why = f"it contradicts odometry by {size} (chi-squared {chi2:.1f}, limit {limit:.1f})"
             raise Blocked(Code.CONTRADICTS_ODOMETRY, f"{why}; {self.dispute}" if may_dispute and self.dispute else why)
-        far = link.surprise_at(UncertainPose(predicted.pose, _HARMLESS)) > link.limit(self._level)
+        far = link.chi2_at(UncertainPose(predicted.pose, _HARMLESS)) > link.limit(self._level)
         return f"it would move the map by {size}" if far else ""
 
     def agree(self, first: Link, second: Link, drift: Drift | None = None) -> bool | None:
@@ -104,7 +104,7 @@ class Consistency:
             @ first.measured
             @ graph.relative(first.query, second.query, drift)
         )
-        if not second.surprise_at(around) <= second.limit(self._level):
+        if not second.chi2_at(around) <= second.limit(self._level):
             return False
         return True if around.covariance[3:, 3:].max() < (_VAGUEST * self._settings.place_sigma) ** 2 else None
 
@@ -116,7 +116,7 @@ class Consistency:
             predicted, _, last_pinned = self.graph.way(link.reference, link.query)
             self._disputes.clear()  # the map holds the place where odometry says that the robot is
             if link.metric:
-                self._calibration.observe(_position_variance(predicted, link), link.surprise_at(predicted))
+                self._noise_scale.observe(_position_variance(predicted, link), link.chi2_at(predicted))
             is_repeat = last_pinned.metres_to(link.query) < _PIN_METRES and _is_harmless(_correction(predicted, link))
             if is_repeat or predicted.information_in(link.measured) < _LEAST_INFORMATION:
                 return
@@ -131,7 +131,7 @@ class Consistency:
 
     def _overrule(self, run: Run, drift: Drift, why: str) -> None:
         """The run's closures stay blocked, but the next are tested against them."""
-        self.graph.drift, self._calibration = drift, Calibration(self._level)
+        self.graph.drift, self._noise_scale = drift, NoiseScale(self._level)
         self._disputes.clear()
         for link in (run.first, run.previous):
             assert link.reference is not None

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from vpr_audit_ros.gate.admission import Admission
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.registration import metric_pose, with_bearing
-from vpr_audit_ros.gate.support import Support, belief, can_vouch, log_odds_of_accept, support_of
-from vpr_audit_ros.gate.uncertain import flaw_of
-from vpr_audit_ros.retrieval.masks import read_mask
+from vpr_audit_ros.gate.rule import Support, belief, can_vouch, log_odds_of_accept, support_of
+from vpr_audit_ros.odometry.uncertain import flaw_of
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.sources.masks import read_mask
 from vpr_audit_ros.types import (
     Candidate,
     Closure,

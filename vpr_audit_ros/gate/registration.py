@@ -7,9 +7,9 @@ import numpy as np
 from vpr_audit_ros.errors import NoPose
 from vpr_audit_ros.gate.blocking import Blocked
 from vpr_audit_ros.geometry.cameras import flaw_of_camera
+from vpr_audit_ros.geometry.poses import between_bases
 from vpr_audit_ros.geometry.registration import register
 from vpr_audit_ros.geometry.two_views import bearing_of
-from vpr_audit_ros.poses import between_bases
 from vpr_audit_ros.types import Closure, Code, Keyframe, RelativePose
 
 _WIDEST = 2.4

@@ -4,9 +4,9 @@ import itertools
 
 from cachetools import FIFOCache
 
-from vpr_audit_ros.gate.support import is_sure
+from vpr_audit_ros.gate.rule import is_sure
+from vpr_audit_ros.gate.stretches import QUERY_GAP, Ends, are_neighbours
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.stretches import QUERY_GAP, Ends, are_neighbours
 from vpr_audit_ros.types import SECOND, Closure, KeyframeRef, Sighting
 
 _KEPT = 8192

@@ -18,7 +18,7 @@ _STEPS = 6
 _DEPTH_WEIGHT = 100
 """Where the depth is asked at all, the images only settle what it leaves open, as along a flat wall."""
 _LEAST_NOISE = 0.25, 0.0005
-"""In pixels, and in nearness."""
+"""In pixels, and in inverse depth."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +31,11 @@ class Fit:
 
 
 def carried(query: Scene, reference: Scene, pose: np.ndarray, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where pixels of the query fall in the reference, and their nearness there. NaN behind its camera."""
-    nearness = at(query.surface, pixels)
-    points = query.rays(pixels) @ pose[:3, :3].T + nearness[:, None] * pose[:3, 3]
+    """Where pixels of the query fall in the reference, and their inverse depth there. NaN behind its camera."""
+    inverse_depth = at(query.surface, pixels)
+    points = query.rays(pixels) @ pose[:3, :3].T + inverse_depth[:, None] * pose[:3, 3]
     forward = np.where(points[:, 2] > 0.05, points[:, 2], np.nan)
-    return (points @ reference.matrix[:2].T) / forward[:, None], nearness / forward
+    return (points @ reference.matrix[:2].T) / forward[:, None], inverse_depth / forward
 
 
 def grid_of(scene: Scene, step: int = _SAMPLE_STEP) -> np.ndarray:
@@ -61,9 +61,9 @@ def track(query: Scene, reference: Scene, pose: np.ndarray, corners: np.ndarray,
 
 def fit(query: Scene, reference: Scene, pose: np.ndarray, found: Pixels, samples: np.ndarray | None = None) -> Fit:
     """Robust Gauss-Newton on the reprojection errors, and on the difference of the two depth maps at `samples`."""
-    rays, nearness = query.rays(found.query), at(query.surface, found.query)
+    rays, inverse_depth = query.rays(found.query), at(query.surface, found.query)
     for _ in range(_STEPS):
-        pixels, _, motion, _ = _project(reference, pose, rays, nearness)
+        pixels, _, motion, _ = _project(reference, pose, rays, inverse_depth)
         errors = pixels - found.reference
         sizes = np.linalg.norm(errors, axis=1)
         weights = _weights(sizes, _LEAST_NOISE[0]).repeat(2)
@@ -99,26 +99,26 @@ def _windows(image: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return values - values.mean(1, keepdims=True)
 
 
-def _project(reference: Scene, pose: np.ndarray, rays: np.ndarray, nearness: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Pixels and nearness in the reference, and the derivatives of both by the pose."""
+def _project(reference: Scene, pose: np.ndarray, rays: np.ndarray, inverse_depth: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Pixels and inverse depth in the reference, and the derivatives of both by the pose."""
     turn = pose[:3, :3]
-    points = rays @ turn.T + nearness[:, None] * pose[:3, 3]
-    change = np.concatenate([np.cross(rays[:, None], turn), nearness[:, None, None] * turn], 2)
+    points = rays @ turn.T + inverse_depth[:, None] * pose[:3, 3]
+    change = np.concatenate([np.cross(rays[:, None], turn), inverse_depth[:, None, None] * turn], 2)
     forward = points[:, 2:].clip(0.05)
     flat, focal = points[:, :2] / forward, reference.matrix.diagonal()[:2]
     motion = (change[:, :2] - flat[..., None] * change[:, 2:]) * (focal / forward)[..., None]
-    seen = nearness[:, None] / forward
+    seen = inverse_depth[:, None] / forward
     return flat * focal + reference.matrix[:2, 2], seen[:, 0], motion, -seen / forward * change[:, 2]
 
 
 def _depth_errors(query: Scene, reference: Scene, pose: np.ndarray, samples: np.ndarray) -> tuple[np.ndarray, ...]:
-    pixels, nearness, motion, change = _project(reference, pose, query.rays(samples), at(query.surface, samples))
+    pixels, inverse_depth, motion, change = _project(reference, pose, query.rays(samples), at(query.surface, samples))
     around = pixels[:, None] + [(0, 0), (3, 0), (-3, 0), (0, 3), (0, -3)]
     centre, right, left, below, above = cv2.remap(reference.surface, around.astype("f"), None, cv2.INTER_LINEAR).T
     slope = np.stack([right - left, below - above], 1) / 6
     is_flat = np.abs(right + left - 2 * centre) + np.abs(below + above - 2 * centre) < 0.03 * centre
-    usable = is_flat & reference.holds(pixels, 4) & (at(reference.nearness, pixels) > 0)
-    return (nearness - centre)[usable], (change - np.einsum("nk,nkj->nj", slope, motion))[usable]
+    usable = is_flat & reference.holds(pixels, 4) & (at(reference.inverse_depth, pixels) > 0)
+    return (inverse_depth - centre)[usable], (change - np.einsum("nk,nkj->nj", slope, motion))[usable]
 
 
 def _weights(sizes: np.ndarray, least_noise: float) -> np.ndarray:

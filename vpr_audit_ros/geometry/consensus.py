@@ -10,7 +10,7 @@ from vpr_audit_ros.geometry.scene import Scene, at
 _TRIALS, _LEAST_SUPPORT = 300, 5
 _DEPTH_TOLERANCE = 0.12
 _FAR = 0.01
-"""The nearness under which a difference of depth says nothing."""
+"""The inverse depth under which a difference of depth says nothing."""
 
 
 def likely_poses(
@@ -32,11 +32,13 @@ def likely_poses(
     turns, shifts = _rigid_motions(seen[triples], known[triples])
 
     moved = (seen @ turns.swapaxes(1, 2) + shifts[:, None]).astype(np.float32)
-    nearness, measured = 1 / moved[..., 2].clip(0.05), 1 / known[:, 2]
+    inverse_depth, measured = 1 / moved[..., 2].clip(0.05), 1 / known[:, 2]
     sideways = (
-        (moved[..., :2] * nearness[..., None] - known[:, :2] * measured[:, None]) * reference.matrix[0, 0] / tolerance
+        (moved[..., :2] * inverse_depth[..., None] - known[:, :2] * measured[:, None])
+        * reference.matrix[0, 0]
+        / tolerance
     )
-    along = (nearness - measured) / (_DEPTH_TOLERANCE * measured + _FAR)
+    along = (inverse_depth - measured) / (_DEPTH_TOLERANCE * measured + _FAR)
     merits = (1 - (sideways**2).sum(2) - along**2).clip(0)
     while (fitting := merits[best := merits.sum(1).argmax()] > 0).sum() >= _LEAST_SUPPORT:
         pose = np.eye(4)

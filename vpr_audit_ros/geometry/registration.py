@@ -12,8 +12,8 @@ from vpr_audit_ros.errors import NoPose
 from vpr_audit_ros.geometry.alignment import Fit, carried, depth_misfit, fit, grid_of, track
 from vpr_audit_ros.geometry.consensus import likely_poses
 from vpr_audit_ros.geometry.correspondences import by_patches, by_sift, hide_what_travels
+from vpr_audit_ros.geometry.poses import angle_of, between, distance_of
 from vpr_audit_ros.geometry.scene import Scene, at, scene_of
-from vpr_audit_ros.poses import angle_of, between, distance_of
 from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS, Keyframe
 
 _LEAST_CORNERS = 25
@@ -103,7 +103,7 @@ def _refine(query: Scene, reference: Scene, pose: np.ndarray, ignored: np.ndarra
         raise NoPose(f"only {share:.0%} of what both cameras should see fits one pose")
 
     samples = grid_of(query)
-    samples = samples[(at(query.nearness, samples) > 0) & ~ignored[at(query.patches, samples)]]
+    samples = samples[(at(query.inverse_depth, samples) > 0) & ~ignored[at(query.patches, samples)]]
     if not len(samples):
         samples = found.query  # sparse depth, as from a lidar
     # A depth sensor can be better calibrated than the camera beside it. Stereo's depth only repeats the images.
@@ -129,10 +129,10 @@ def _visibility(
     query: Scene, reference: Scene, pose: np.ndarray, pixels: np.ndarray, ignored: np.ndarray
 ) -> np.ndarray:
     """0 for a point that the reference sees too, -1 if it cannot, and 1 if it looks straight through it."""
-    there, nearness = carried(query, reference, pose, pixels)
+    there, inverse_depth = carried(query, reference, pose, pixels)
     measured = at(reference.surface, there)
     shown = reference.holds(there, 4) & ~ignored[at(query.patches, pixels)] & ~ignored[at(reference.patches, there)]
-    gap = (nearness - measured) / (0.15 * measured + 0.01)
+    gap = (inverse_depth - measured) / (0.15 * measured + 0.01)
     return np.where(shown & (measured > 0), (gap > 1) * 1 - (gap < -2), -1)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from vpr_audit_ros.errors import ImageError, NoPose
 from vpr_audit_ros.geometry.cameras import flaw_of_camera, have_one_shape, matrix_for, undistorted
-from vpr_audit_ros.images import Picture, decode, decode_depth
+from vpr_audit_ros.images.codec import Picture, decode, decode_depth
 from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS, Camera, Keyframe
 
 _PIXELS = 140_000
@@ -20,7 +20,7 @@ _CONTRAST_RADIUS, _NOISE, _SOFTNESS = 21, 6.0, 1.0
 class Scene:
     grey: np.ndarray
     matrix: np.ndarray
-    nearness: np.ndarray
+    inverse_depth: np.ndarray
     """One over the depth, in which a sensor's noise is much the same near and far. 0 where there is none."""
     patches: np.ndarray
     """Which patch of the keyframe's own image each pixel shows."""
@@ -36,13 +36,15 @@ class Scene:
 
     @cached_property
     def surface(self) -> np.ndarray:
-        """The nearness, with small holes filled."""
-        filled = np.where(self.nearness > 0, self.nearness, cv2.dilate(self.nearness, np.ones((15, 15), np.uint8)))
+        """The inverse depth, with small holes filled."""
+        filled = np.where(
+            self.inverse_depth > 0, self.inverse_depth, cv2.dilate(self.inverse_depth, np.ones((15, 15), np.uint8))
+        )
         return cv2.medianBlur(filled, 5)
 
     @cached_property
     def corners(self) -> np.ndarray:
-        usable = (self.nearness > 0).astype(np.uint8)
+        usable = (self.inverse_depth > 0).astype(np.uint8)
         found = cv2.goodFeaturesToTrack(self.texture, _CORNERS, 0.05, 9, mask=usable, blockSize=7)
         return np.empty((0, 2), np.float32) if found is None else found[:, 0]
 

@@ -13,7 +13,7 @@ from vpr_audit_ros.geometry.cameras import (
     rectified,
     rectified_camera,
 )
-from vpr_audit_ros.images import KEYFRAME_SIDE, RawImage, decode, encode_jpeg, shrink
+from vpr_audit_ros.images.codec import KEYFRAME_SIDE, RawImage, decode, encode_jpeg, shrink
 from vpr_audit_ros.types import Camera, Frame
 
 _SIDE, _BLOCK = 640, 5

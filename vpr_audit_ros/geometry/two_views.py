@@ -11,8 +11,8 @@ from scipy.spatial.transform import Rotation
 
 from vpr_audit_ros.errors import NoPose
 from vpr_audit_ros.geometry.correspondences import by_sift, hide_what_travels
+from vpr_audit_ros.geometry.poses import angle_of, between_bases
 from vpr_audit_ros.geometry.scene import at, scene_of
-from vpr_audit_ros.poses import angle_of, between_bases
 from vpr_audit_ros.types import Bearing, Keyframe
 
 _LEAST_MATCHES, _LEAST_PATCHES = 25, 15

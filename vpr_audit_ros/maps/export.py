@@ -10,12 +10,19 @@ from urllib.parse import quote
 import numpy as np
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.gate.odometry import OdometryLog
-from vpr_audit_ros.output_files import CLOSURE_COLUMNS, POSE_COLUMNS, as_text, make_folder, pose_cells, whole_file
-from vpr_audit_ros.poses import numbers_of, pose_to_numbers
-from vpr_audit_ros.retrieval.store import KeyframeStore, Spot
+from vpr_audit_ros.geometry.poses import numbers_of, pose_to_numbers
+from vpr_audit_ros.odometry.log import OdometryLog
+from vpr_audit_ros.retrieval.store import ChainPose, KeyframeStore
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.trajectory_files import tum_text
+from vpr_audit_ros.storage.output_files import (
+    CLOSURE_COLUMNS,
+    POSE_COLUMNS,
+    as_text,
+    make_folder,
+    pose_cells,
+    whole_file,
+)
 from vpr_audit_ros.types import Keyframe, KeyframeRef
 
 _KEYFRAME_COLUMNS = (
@@ -66,7 +73,7 @@ def _write_keyframes(store: KeyframeStore, odometry: OdometryLog, out: Path) -> 
             file.write(tum_text([ref.stamp for ref in poses], list(poses.values())))
 
 
-def _locate(keyframe: Keyframe, spot: Spot | None, odometry: OdometryLog) -> tuple[str, np.ndarray | None]:
+def _locate(keyframe: Keyframe, spot: ChainPose | None, odometry: OdometryLog) -> tuple[str, np.ndarray | None]:
     """The frame, and the base's pose in it."""
     if fix := odometry.locate(keyframe.ref):
         return f"odometry{fix.track}", fix.pose

@@ -5,14 +5,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from vpr_audit_ros.database import is_writable
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.gate.odometry import OdometryLog
 from vpr_audit_ros.models.matching import match_patches
-from vpr_audit_ros.retrieval.evidence import NEARLY_IDENTICAL
+from vpr_audit_ros.odometry.log import OdometryLog
+from vpr_audit_ros.retrieval.likelihood import NEARLY_IDENTICAL
 from vpr_audit_ros.retrieval.retriever import Retriever
 from vpr_audit_ros.retrieval.store import Entry, KeyframeStore
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.storage.database import is_writable
 
 
 @dataclass(frozen=True)

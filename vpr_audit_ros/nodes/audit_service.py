@@ -11,9 +11,9 @@ from rclpy.task import Future
 from vpr_audit_ros import msg, srv
 from vpr_audit_ros.gate.gate import GRACE
 from vpr_audit_ros.nodes.base import AuditNode
+from vpr_audit_ros.nodes.convert import event_message
 from vpr_audit_ros.nodes.qos import RELIABLE
-from vpr_audit_ros.nodes.to_ros import event_message
-from vpr_audit_ros.retrieval.external import with_id
+from vpr_audit_ros.retrieval.matches import with_id
 from vpr_audit_ros.sources.from_ros import read_match
 from vpr_audit_ros.types import Code, GateEvent, GateState, Match
 

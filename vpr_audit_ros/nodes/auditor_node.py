@@ -14,9 +14,9 @@ from vpr_audit_ros.audit.judges.registry import load_judge
 from vpr_audit_ros.audit.work_queue import WorkQueue
 from vpr_audit_ros.errors import JudgeUnavailable
 from vpr_audit_ros.nodes.base import ERROR, WARN, AuditNode, spin
+from vpr_audit_ros.nodes.convert import header, rgb_message, verdict_message
 from vpr_audit_ros.nodes.outlet import Outlet
 from vpr_audit_ros.nodes.qos import EVENTS, LATCHED, RELIABLE
-from vpr_audit_ros.nodes.to_ros import header, rgb_message, verdict_message
 from vpr_audit_ros.sources.from_ros import read_candidate
 from vpr_audit_ros.types import Candidate, GateState, Outcome, Verdict
 

@@ -22,12 +22,12 @@ from rclpy.qos import QoSProfile
 from rclpy.signals import SignalHandlerOptions
 from rclpy.timer import Timer
 
+from vpr_audit_ros.bringup.mission import Mission
+from vpr_audit_ros.bringup.startup import show_our_log
 from vpr_audit_ros.errors import REFUSED, AuditError, ImageError
-from vpr_audit_ros.mission import Mission
 from vpr_audit_ros.nodes.qos import overriding_options
 from vpr_audit_ros.nodes.roles import announce
 from vpr_audit_ros.settings import Settings, meant_for_us
-from vpr_audit_ros.startup import show_our_log
 
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 _ROS_PARAMETERS = ("use_sim_time", "start_type_description_service", "qos_overrides.")

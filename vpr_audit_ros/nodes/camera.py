@@ -10,16 +10,16 @@ from typing import Any
 from geometry_msgs.msg import TransformStamped
 from sensor_msgs.msg import CameraInfo
 
+from vpr_audit_ros.bringup.topics import IMAGE_TYPES
 from vpr_audit_ros.errors import ImageError
 from vpr_audit_ros.nodes.base import ERROR, AuditNode
 from vpr_audit_ros.nodes.inputs import Input
 from vpr_audit_ros.nodes.qos import LATCHED
 from vpr_audit_ros.nodes.transforms import listen_to_static
-from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
+from vpr_audit_ros.sources.depth_pairing import DepthPairing
 from vpr_audit_ros.sources.from_ros import read_camera, read_links, stamp_in
 from vpr_audit_ros.sources.image_stream import ImageStream, frame_id_of
 from vpr_audit_ros.sources.rig import Rig
-from vpr_audit_ros.topics import IMAGE_TYPES
 from vpr_audit_ros.types import Frame
 
 _PATIENCE = 5.0

@@ -9,15 +9,15 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 
+from vpr_audit_ros.bringup.topics import with_camera_infos
 from vpr_audit_ros.errors import ImageError
-from vpr_audit_ros.images import Picture, decode_usable, size_of
+from vpr_audit_ros.images.codec import Picture, decode_usable, size_of
 from vpr_audit_ros.nodes.base import AuditNode
 from vpr_audit_ros.nodes.camera import CameraInput
 from vpr_audit_ros.nodes.large_images import prefer_udp
 from vpr_audit_ros.nodes.odometry import OdometryInput
 from vpr_audit_ros.retrieval.keyframes import make_keyframe
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.topics import with_camera_infos
 from vpr_audit_ros.types import SECOND, Frame, KeyframeRef, OdometrySample
 
 PATIENCE = 12.0

@@ -12,9 +12,9 @@ from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.causes import LEAST_CANDIDATES, Fate, dominant_fault, is_telling
 from vpr_audit_ros.gate.gate import Gate
 from vpr_audit_ros.nodes.base import ERROR, AuditNode, spin
+from vpr_audit_ros.nodes.convert import closure_message, event_message, read_sighting, read_verdict
 from vpr_audit_ros.nodes.odometry import OdometryInput
 from vpr_audit_ros.nodes.qos import CLOSURES, EVENTS, LATCHED, RELIABLE
-from vpr_audit_ros.nodes.to_ros import closure_message, event_message, read_sighting, read_verdict
 from vpr_audit_ros.sources.from_ros import read_candidate
 from vpr_audit_ros.types import GateEvent, GateState, OdometrySample
 

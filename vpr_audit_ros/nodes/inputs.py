@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 
+from vpr_audit_ros.bringup.topics import IMAGE_TYPES, with_each_transport
 from vpr_audit_ros.nodes.base import AuditNode
 from vpr_audit_ros.nodes.large_images import CURE, count_losses
-from vpr_audit_ros.topics import IMAGE_TYPES, with_each_transport
 
 SILENCE = 3.0
 _PACKETS = 60

@@ -10,10 +10,10 @@ from nav_msgs.msg import Odometry
 from rclpy.qos import QoSProfile
 
 from vpr_audit_ros.errors import AuditError
+from vpr_audit_ros.geometry.poses import StaticFrames
 from vpr_audit_ros.nodes.base import AuditNode
 from vpr_audit_ros.nodes.inputs import SILENCE, Input
 from vpr_audit_ros.nodes.transforms import listen_to_links, listen_to_static
-from vpr_audit_ros.poses import StaticFrames
 from vpr_audit_ros.sources.odometry_frames import OdometryFrames
 from vpr_audit_ros.types import OdometrySample
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from rclpy.qos import DurabilityPolicy, QoSPolicyKind, QoSProfile
 from rclpy.qos_overriding_options import QoSOverridingOptions
 
+from vpr_audit_ros.bringup.parameter_files import QOS
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.parameter_files import QOS
 
 RELIABLE = QoSProfile(depth=256)
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)

@@ -9,12 +9,12 @@ from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.nodes.audit_service import AuditService
 from vpr_audit_ros.nodes.base import ERROR, AuditNode, spin
 from vpr_audit_ros.nodes.camera import CameraInput
+from vpr_audit_ros.nodes.convert import candidate_message, read_closure, time_message
 from vpr_audit_ros.nodes.large_images import prefer_udp
 from vpr_audit_ros.nodes.outlet import CANDIDATE_LISTENERS, Outlet
 from vpr_audit_ros.nodes.qos import CLOSURES, RELIABLE
-from vpr_audit_ros.nodes.to_ros import candidate_message, read_closure, time_message
 from vpr_audit_ros.retrieval.backlog import Backlog
-from vpr_audit_ros.retrieval.external import with_id
+from vpr_audit_ros.retrieval.matches import with_id
 from vpr_audit_ros.retrieval.stage import Retrieval
 from vpr_audit_ros.sources.from_ros import read_keyframe, read_match
 from vpr_audit_ros.types import Candidate, Frame, Keyframe, Match

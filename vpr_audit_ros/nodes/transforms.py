@@ -5,8 +5,8 @@ from typing import Any
 
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
+from vpr_audit_ros.geometry.poses import StaticFrames
 from vpr_audit_ros.nodes.base import AuditNode
-from vpr_audit_ros.poses import StaticFrames
 from vpr_audit_ros.sources.from_ros import read_links
 
 

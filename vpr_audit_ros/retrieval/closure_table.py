@@ -7,7 +7,7 @@ from dataclasses import astuple
 
 import numpy as np
 
-from vpr_audit_ros.poses import numbers_of, proposed_pose
+from vpr_audit_ros.geometry.poses import numbers_of, proposed_pose
 from vpr_audit_ros.types import Closure, KeyframeRef
 
 _SCHEMA = """

@@ -5,12 +5,12 @@ from functools import cache
 
 import numpy as np
 
-from vpr_audit_ros.cache import Cache
-from vpr_audit_ros.images import Picture, decode_usable
+from vpr_audit_ros.images.codec import Picture, decode_usable
 from vpr_audit_ros.models.dino import Seen, load_patch_model, unit_rows
 from vpr_audit_ros.models.onnx_graphs import Graph, Program
 from vpr_audit_ros.retrieval.look_ahead import LookAhead
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.storage.cache import Cache
 from vpr_audit_ros.types import Features
 
 DIMENSION = 1024

@@ -8,10 +8,10 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from vpr_audit_ros.bringup.mission import Mission
 from vpr_audit_ros.geometry.stereo import with_stereo_depth
-from vpr_audit_ros.images import KEYFRAME_SIDE, decode_depth, decode_usable, encode_depth, shrink
-from vpr_audit_ros.mission import Mission
-from vpr_audit_ros.timeline import Jump, Timeline
+from vpr_audit_ros.images.codec import KEYFRAME_SIDE, decode_depth, decode_usable, encode_depth, shrink
+from vpr_audit_ros.sources.timeline import Jump, Timeline
 from vpr_audit_ros.types import SECOND, Frame, Keyframe, KeyframeRef
 
 _CELL = 10

@@ -5,13 +5,13 @@ import threading
 import numpy as np
 from cachetools import LRUCache
 
-from vpr_audit_ros.cache import Cache
-from vpr_audit_ros.images import Picture, decode, pair_digest
+from vpr_audit_ros.images.codec import Picture, decode, pair_digest
 from vpr_audit_ros.models.dino import load_patch_model
 from vpr_audit_ros.models.matching import distinctness, partners_of
-from vpr_audit_ros.retrieval.evidence import lone_log_odds
-from vpr_audit_ros.retrieval.masks import read_mask
+from vpr_audit_ros.retrieval.likelihood import lone_log_odds
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.sources.masks import read_mask
+from vpr_audit_ros.storage.cache import Cache
 from vpr_audit_ros.types import Evidence, PatchMatches
 
 

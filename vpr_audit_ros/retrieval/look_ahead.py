@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from vpr_audit_ros.images import Picture
+from vpr_audit_ros.images.codec import Picture
 from vpr_audit_ros.models.onnx_graphs import take_share_of_cores, thread_count
 from vpr_audit_ros.types import Features
 

@@ -7,10 +7,10 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from vpr_audit_ros.retrieval.evidence import NEARLY_IDENTICAL
+from vpr_audit_ros.gate.stretches import Ends, are_neighbours
+from vpr_audit_ros.retrieval.depth_chain import SURE
+from vpr_audit_ros.retrieval.likelihood import NEARLY_IDENTICAL
 from vpr_audit_ros.retrieval.store import KeyframeStore
-from vpr_audit_ros.retrieval.surveyor import SURE
-from vpr_audit_ros.stretches import Ends, are_neighbours
 from vpr_audit_ros.types import PATCHES, Candidate, Closure, Evidence, KeyframeRef
 
 _SAME_VIEW, _MOST_VISITS = 0.4 * PATCHES, 6

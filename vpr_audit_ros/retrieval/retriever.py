@@ -7,21 +7,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.errors import AuditError, ImageError
-from vpr_audit_ros.images import pair_digest
+from vpr_audit_ros.images.codec import pair_digest
 from vpr_audit_ros.models.matching import distinctness, partners_of
+from vpr_audit_ros.retrieval.depth_chain import Query, Surveyor
 from vpr_audit_ros.retrieval.describers import Describer
-from vpr_audit_ros.retrieval.evidence import Comparison, Standing, ceilings_beside_a_copy, stand_out
 from vpr_audit_ros.retrieval.index import DescriptorIndex
-from vpr_audit_ros.retrieval.masks import read_mask
+from vpr_audit_ros.retrieval.likelihood import Comparison, Standing, ceilings_beside_a_copy, stand_out
 from vpr_audit_ros.retrieval.proposed_pairs import route_log_odds
 from vpr_audit_ros.retrieval.route import Route
 from vpr_audit_ros.retrieval.shortlist import LENGTH, NEIGHBOURS, Findings, Shortlist
-from vpr_audit_ros.retrieval.store import KeyframeStore, Spot
-from vpr_audit_ros.retrieval.stream import Stream, View
-from vpr_audit_ros.retrieval.surveyor import Query, Surveyor
+from vpr_audit_ros.retrieval.store import ChainPose, KeyframeStore
+from vpr_audit_ros.retrieval.view import Stream, View
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.sources.masks import read_mask
+from vpr_audit_ros.storage.cache import Cache
 from vpr_audit_ros.types import Candidate, Evidence, Features, Keyframe, KeyframeRef
 
 log = logging.getLogger(__name__)
@@ -137,7 +137,7 @@ class Retriever:
 
     def _propose(
         self, query: Keyframe, features: Features, view: View, nearest: np.ndarray
-    ) -> tuple[list[Candidate], int | None, Spot | None]:
+    ) -> tuple[list[Candidate], int | None, ChainPose | None]:
         """The candidates, the place that the query seems to revisit, and where its depth puts it."""
         surveyed = None
         if query.depth and features.patches is not None:

@@ -1,17 +1,17 @@
 """The sequential test: the odds that the robot is at each keyframe of the map, against being somewhere new.
 
-benchmarks/places.py tries other values of Caution, with one site left out at a time.
+benchmarks/places.py tries other values of RouteParams, with one site left out at a time.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from vpr_audit_ros.retrieval.evidence import Standing
+from vpr_audit_ros.retrieval.likelihood import Standing
 
 
 @dataclass(frozen=True)
-class Caution:
+class RouteParams:
     slope: float = 1.5
     """Log odds for each unit of a frame's surplus."""
     break_even: float = 1.45
@@ -47,8 +47,8 @@ _STEP_SHARES /= _STEP_SHARES.sum(0)
 
 
 class Route:
-    def __init__(self, caution: Caution | None = None) -> None:
-        self._caution = caution or Caution()
+    def __init__(self, caution: RouteParams | None = None) -> None:
+        self._caution = caution or RouteParams()
         self.forget()
 
     def forget(self) -> None:

@@ -5,15 +5,15 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from vpr_audit_ros.cache import Cache
-from vpr_audit_ros.images import keyframe_picture
-from vpr_audit_ros.mission import Mission
-from vpr_audit_ros.retrieval.external import Matches
+from vpr_audit_ros.bringup.mission import Mission
+from vpr_audit_ros.images.codec import keyframe_picture
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
 from vpr_audit_ros.retrieval.look_ahead import WINDOW
+from vpr_audit_ros.retrieval.matches import Matches
 from vpr_audit_ros.retrieval.repeats import Repeats
 from vpr_audit_ros.retrieval.retriever import Ranking, Retriever
 from vpr_audit_ros.settings import Settings
+from vpr_audit_ros.storage.cache import Cache
 from vpr_audit_ros.types import Candidate, Closure, Frame, Keyframe, KeyframeRef, Sighting
 
 

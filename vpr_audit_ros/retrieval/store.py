@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from vpr_audit_ros.database import open_database
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.images import Picture
+from vpr_audit_ros.images.codec import Picture
 from vpr_audit_ros.retrieval.closure_table import ClosureTable
 from vpr_audit_ros.retrieval.shortlist import Findings
+from vpr_audit_ros.storage.database import open_database
 from vpr_audit_ros.types import PATCHES, Camera, Features, Keyframe, KeyframeRef
 
 if TYPE_CHECKING:  # a replay's log keeps a store, and needs no model for that
-    from vpr_audit_ros.retrieval.stream import View
+    from vpr_audit_ros.retrieval.view import View
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS keyframes (
@@ -43,7 +43,7 @@ class Entry(NamedTuple):
     digest: str
 
 
-class Spot(NamedTuple):
+class ChainPose(NamedTuple):
     """Where a chain of registrations puts a keyframe's camera, in that of the row `origin`."""
 
     origin: int
@@ -153,15 +153,15 @@ class KeyframeStore:
             ignored, position, np.array(rows, int)[kept], np.array(odds)[kept], np.array(lengths, int)[kept]
         )
 
-    def put_spot(self, row: int, spot: Spot) -> None:
+    def put_spot(self, row: int, spot: ChainPose) -> None:
         with self._db:
             self._db.execute(
                 "REPLACE INTO spots VALUES (?, ?, ?)", (row, spot.origin, spot.pose.astype("<f8").tobytes())
             )
 
-    def spot(self, row: int) -> Spot | None:
+    def spot(self, row: int) -> ChainPose | None:
         found = self._one("origin, pose", "spots", row)
-        return None if found is None else Spot(found[0], np.frombuffer(found[1], "<f8").reshape(4, 4))
+        return None if found is None else ChainPose(found[0], np.frombuffer(found[1], "<f8").reshape(4, 4))
 
     def rows_to_upgrade(self, with_patches: bool) -> list[int]:
         """Those that are still as format 1 left them: with no view, and perhaps with no descriptor."""

@@ -7,17 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from vpr_audit_ros.bringup.topics import IMAGE_TYPES, camera_info_beside, with_each_transport, without_transport
 from vpr_audit_ros.errors import AuditError, ImageError
-from vpr_audit_ros.images import unpacked
-from vpr_audit_ros.retrieval.depth_pairing import DepthPairing
+from vpr_audit_ros.images.codec import unpacked
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bags import Bag
 from vpr_audit_ros.sources.base import Inputs, Source
+from vpr_audit_ros.sources.depth_pairing import DepthPairing
 from vpr_audit_ros.sources.from_ros import read_camera, read_image, read_match, stamp_in
 from vpr_audit_ros.sources.image_stream import ImageStream, format_of, frame_id_of
 from vpr_audit_ros.sources.odometry_frames import OdometryFrames
 from vpr_audit_ros.sources.rig import Rig
-from vpr_audit_ros.topics import IMAGE_TYPES, camera_info_beside, with_each_transport, without_transport
 from vpr_audit_ros.types import Camera, Frame, Match, OdometrySample
 
 log = logging.getLogger(__name__)

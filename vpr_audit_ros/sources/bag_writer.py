@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from rosbags.rosbag2 import StoragePlugin, Writer
 
-from vpr_audit_ros.images import Picture, RawImage
-from vpr_audit_ros.poses import pose_to_numbers
+from vpr_audit_ros.geometry.poses import pose_to_numbers
+from vpr_audit_ros.images.codec import Picture, RawImage
 from vpr_audit_ros.sources.bags import typestore
 from vpr_audit_ros.types import SECOND, Camera
 

@@ -17,8 +17,8 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.formats.zstd_transport import ZSTD_MAGIC, zstd
-from vpr_audit_ros.poses import StaticFrames
+from vpr_audit_ros.geometry.poses import StaticFrames
+from vpr_audit_ros.images.zstd_transport import ZSTD_MAGIC, zstd
 from vpr_audit_ros.sources.first_format import DEFINITIONS
 from vpr_audit_ros.sources.from_ros import read_links
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from vpr_audit_ros.errors import AuditError, ImageError
-from vpr_audit_ros.timeline import without_strays
+from vpr_audit_ros.sources.timeline import without_strays
 from vpr_audit_ros.types import STAMP_ROUNDING, TIME_JUMP, Frame, Match, OdometrySample
 
 log = logging.getLogger(__name__)

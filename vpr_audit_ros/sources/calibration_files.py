@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.files import read_text
 from vpr_audit_ros.geometry.cameras import camera_of_projection, flaw_of_camera, have_one_shape
 from vpr_audit_ros.geometry.stereo import flaw_of_rig
 from vpr_audit_ros.sources.calibration_yaml import read_yaml_cameras
 from vpr_audit_ros.sources.tables import read_numbers, split_cells, to_number
+from vpr_audit_ros.storage.text_files import read_text
 from vpr_audit_ros.types import Camera
 
 

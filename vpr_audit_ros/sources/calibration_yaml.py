@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from vpr_audit_ros.bringup.yaml_files import read_yaml
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.geometry.cameras import as_seen
+from vpr_audit_ros.geometry.poses import between, is_rigid
 from vpr_audit_ros.geometry.stereo import as_rectifiable_pair
-from vpr_audit_ros.poses import between, is_rigid
 from vpr_audit_ros.types import Camera
-from vpr_audit_ros.yaml_files import read_yaml
 
 _ROS_MODELS = {"radtan": "plumb_bob", "radial-tangential": "plumb_bob", "equi": "equidistant", "none": "plumb_bob"}
 _SAVED_NAMES = {

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from vpr_audit_ros.errors import AuditError, ImageError
-from vpr_audit_ros.images import Picture, size_of
-from vpr_audit_ros.retrieval.depth_pairing import pairing_tolerance
+from vpr_audit_ros.images.codec import Picture, size_of
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Inputs
+from vpr_audit_ros.sources.depth_pairing import pairing_tolerance
 from vpr_audit_ros.sources.file_source import FileSource
 from vpr_audit_ros.sources.layouts import euroc, kitti, seven_scenes, tum_rgbd
 from vpr_audit_ros.sources.layouts.base import Layout, image_files

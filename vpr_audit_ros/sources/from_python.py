@@ -9,9 +9,9 @@ from PIL import Image
 
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.geometry.cameras import camera_of_projection, flaw_of_camera
+from vpr_audit_ros.geometry.poses import is_rigid, pose_from_numbers
 from vpr_audit_ros.geometry.stereo import flaw_of_rig
-from vpr_audit_ros.images import Picture, RawImage
-from vpr_audit_ros.poses import is_rigid, pose_from_numbers
+from vpr_audit_ros.images.codec import Picture, RawImage
 from vpr_audit_ros.types import Camera, RelativePose
 
 ImageLike = np.ndarray | Image.Image | str | os.PathLike | bytes

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from vpr_audit_ros.geometry.cameras import as_seen, resized
-from vpr_audit_ros.images import Picture, RawImage
-from vpr_audit_ros.poses import StaticFrames, pose_from_numbers, proposed_pose
+from vpr_audit_ros.geometry.poses import StaticFrames, pose_from_numbers, proposed_pose
+from vpr_audit_ros.images.codec import Picture, RawImage
 from vpr_audit_ros.sources.first_format import upgraded_evidence
 from vpr_audit_ros.types import (
     PATCHES,

@@ -3,8 +3,8 @@
 from typing import Any
 
 from vpr_audit_ros.errors import ImageError
-from vpr_audit_ros.formats.video import PacketDecoder, decoder_for
-from vpr_audit_ros.images import KEYFRAME_SIDE
+from vpr_audit_ros.images.codec import KEYFRAME_SIDE
+from vpr_audit_ros.images.video import PacketDecoder, decoder_for
 from vpr_audit_ros.sources.from_ros import read_image
 from vpr_audit_ros.types import Frame
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.poses import StaticFrames, distance_of, pose_from_numbers
+from vpr_audit_ros.geometry.poses import StaticFrames, distance_of, pose_from_numbers
 from vpr_audit_ros.settings import Settings
 
 _BODY_TO_OPTICAL = pose_from_numbers([0, 0, 0, -0.5, 0.5, -0.5, 0.5])[:3, :3]

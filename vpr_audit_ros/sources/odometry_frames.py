@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vpr_audit_ros.poses import StaticFrames
+from vpr_audit_ros.geometry.poses import StaticFrames
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.from_ros import read_odometry, read_pose, read_stamp
 from vpr_audit_ros.types import OdometrySample

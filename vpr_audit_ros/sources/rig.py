@@ -8,8 +8,8 @@ import numpy as np
 
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.geometry.cameras import as_seen, flaw_of_camera
+from vpr_audit_ros.geometry.poses import StaticFrames, distance_of
 from vpr_audit_ros.geometry.stereo import flaw_of_rig
-from vpr_audit_ros.poses import StaticFrames, distance_of
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.mounting import find_mounting, given_mounting
 from vpr_audit_ros.types import Camera, Frame

@@ -11,7 +11,7 @@ from decimal import Decimal, InvalidOperation
 from pathlib import Path
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.files import read_text
+from vpr_audit_ros.storage.text_files import read_text
 
 _END = "#end"
 """A last line of our own. A quote that is never closed swallows it."""

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.poses import interpolate, is_rigid, pose_from_numbers, pose_to_numbers, swap_halves
+from vpr_audit_ros.geometry.poses import interpolate, is_rigid, pose_from_numbers, pose_to_numbers, swap_halves
 from vpr_audit_ros.sources.stamps import to_stamps
 from vpr_audit_ros.sources.tables import column_name, read_cells, to_number
-from vpr_audit_ros.timeline import without_strays
+from vpr_audit_ros.sources.timeline import without_strays
 from vpr_audit_ros.types import SECOND
 
 _MAX_GAP = 2 * SECOND

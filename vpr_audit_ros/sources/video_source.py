@@ -8,9 +8,9 @@ from typing import Any
 import av
 
 from vpr_audit_ros.errors import AuditError, ImageError
-from vpr_audit_ros.formats.raw import MAX_PIXELS, check_size
-from vpr_audit_ros.formats.video import LIMITS, upright_image
-from vpr_audit_ros.images import KEYFRAME_SIDE
+from vpr_audit_ros.images.codec import KEYFRAME_SIDE
+from vpr_audit_ros.images.raw import MAX_PIXELS, check_size
+from vpr_audit_ros.images.video import LIMITS, upright_image
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Inputs
 from vpr_audit_ros.sources.file_source import FileSource

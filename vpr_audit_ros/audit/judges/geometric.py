@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from vpr_audit_ros.audit.judges.base import Judge, Pair, Ruling, judge_name
-from vpr_audit_ros.gate.support import belief
+from vpr_audit_ros.gate.rule import belief
 from vpr_audit_ros.retrieval.lone_pairs import LonePairs
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import PATCHES, Evidence, Outcome

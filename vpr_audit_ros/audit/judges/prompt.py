@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.files import read_text
+from vpr_audit_ros.storage.text_files import read_text
 
 ANSWER_START = '{"is_same_place":'
 """Ends at the colon: a trailing space would be a token of its own."""

@@ -21,7 +21,7 @@ from vpr_audit_ros.audit.judges.prompt import InvalidReply, conversation, fit_to
 from vpr_audit_ros.audit.judges.server_dialect import Dialect
 from vpr_audit_ros.audit.judges.server_replies import Reply
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.images import Picture, decode, encode_jpeg
+from vpr_audit_ros.images.codec import Picture, decode, encode_jpeg
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Outcome
 

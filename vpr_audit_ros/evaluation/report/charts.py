@@ -6,8 +6,8 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from vpr_audit_ros.evaluation.maps import Maps
 from vpr_audit_ros.evaluation.report.sentences import metres
+from vpr_audit_ros.evaluation.trajectories import Maps
 
 MAP_TITLES = {"odometry": "Odometry alone", "ungated": "No gate: every candidate", "gated": "With the gate"}
 _MAP_COLOURS = {"odometry": "0.3", "ungated": "#cf222e", "gated": "#00875a"}

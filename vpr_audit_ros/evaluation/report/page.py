@@ -8,12 +8,12 @@ from typing import Any
 import jinja2
 
 from vpr_audit_ros.audit import drawing
-from vpr_audit_ros.evaluation.maps import Maps
 from vpr_audit_ros.evaluation.report.charts import draw_curves
 from vpr_audit_ros.evaluation.report.fates import funnel
 from vpr_audit_ros.evaluation.report.pairs import GROUPS, describe_pairs, describe_paths, group_of
 from vpr_audit_ros.evaluation.report.sentences import figure, headline
 from vpr_audit_ros.evaluation.run_log import RunLog
+from vpr_audit_ros.evaluation.trajectories import Maps
 from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS
 
 _MAX_PAIRS = 30_000

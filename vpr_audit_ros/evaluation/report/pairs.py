@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from natsort import natsorted, ns
 
-from vpr_audit_ros.evaluation.maps import Maps
 from vpr_audit_ros.evaluation.report.charts import MAP_TITLES
 from vpr_audit_ros.evaluation.run_log import Row, RunLog
-from vpr_audit_ros.gate.support import belief
+from vpr_audit_ros.evaluation.trajectories import Maps
+from vpr_audit_ros.gate.rule import belief
 from vpr_audit_ros.types import Code, Evidence, KeyframeRef, Outcome
 
 GROUPS = (

@@ -8,17 +8,17 @@ from std_msgs.msg import ColorRGBA
 from visualization_msgs.msg import Marker
 
 from vpr_audit_ros import msg
-from vpr_audit_ros.gate.drift import Drift
-from vpr_audit_ros.gate.fixes import Fix
-from vpr_audit_ros.gate.odometry import OdometryLog
-from vpr_audit_ros.gate.pose_graph import PoseGraph
-from vpr_audit_ros.gate.uncertain import UncertainPose
+from vpr_audit_ros.geometry.poses import angle_of, between, distance_of
 from vpr_audit_ros.nodes.backends.map_frame import MapFrame
 from vpr_audit_ros.nodes.base import AuditNode, spin
+from vpr_audit_ros.nodes.convert import header, pose_message, read_closure, read_verdict
 from vpr_audit_ros.nodes.odometry import OdometryInput
 from vpr_audit_ros.nodes.qos import CLOSURES, LATCHED, RELIABLE
-from vpr_audit_ros.nodes.to_ros import header, pose_message, read_closure, read_verdict
-from vpr_audit_ros.poses import angle_of, between, distance_of
+from vpr_audit_ros.odometry.drift import Drift
+from vpr_audit_ros.odometry.fixes import Fix
+from vpr_audit_ros.odometry.log import OdometryLog
+from vpr_audit_ros.odometry.pose_graph import PoseGraph
+from vpr_audit_ros.odometry.uncertain import UncertainPose
 from vpr_audit_ros.sources.from_ros import read_stamp
 from vpr_audit_ros.types import Closure, KeyframeRef, OdometrySample
 

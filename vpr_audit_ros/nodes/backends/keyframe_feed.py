@@ -11,7 +11,7 @@ from geometry_msgs.msg import TransformStamped
 from sensor_msgs.msg import CameraInfo, CompressedImage
 
 from vpr_audit_ros import msg
-from vpr_audit_ros.nodes import to_ros
+from vpr_audit_ros.nodes import convert
 from vpr_audit_ros.nodes.base import AuditNode
 from vpr_audit_ros.nodes.outlet import Outlet
 from vpr_audit_ros.nodes.qos import LATCHED, RELIABLE
@@ -82,12 +82,12 @@ class KeyframeFeed:
         while time.monotonic() - self._sent_at > _REPORT_PATIENCE:
             if self._stored:
                 keyframe = self._stored.popleft()
-                self._out["stored_keyframes"].publish(to_ros.keyframe_message(keyframe))
+                self._out["stored_keyframes"].publish(convert.keyframe_message(keyframe))
                 self._in_flight, self._sent_at = keyframe.ref.stamp, time.monotonic()
             elif self.paused or not self._waiting:
                 break
             elif isinstance(item := self._waiting.popleft(), Match):
-                self._out["matches"].publish(to_ros.match_message(item))
+                self._out["matches"].publish(convert.match_message(item))
             else:
                 self._publish_frame(item)
 
@@ -102,10 +102,10 @@ class KeyframeFeed:
                 self._claims.append((name, query, reference, since))
 
     def _publish_frame(self, frame: Frame) -> None:
-        head = to_ros.header(frame.stamp, frame.frame_id)
+        head = convert.header(frame.stamp, frame.frame_id)
         if frame.depth and frame.camera:
-            self._mounting.publish(to_ros.mounting_message(frame, self._node.settings.base_frame))
-            self._out["camera_info"].publish(to_ros.camera_message(frame.camera, head))
-            self._out["depth"].publish(to_ros.image_message(frame.depth, head))
-        self._out["image"].publish(to_ros.image_message(frame.image, head))
+            self._mounting.publish(convert.mounting_message(frame, self._node.settings.base_frame))
+            self._out["camera_info"].publish(convert.camera_message(frame.camera, head))
+            self._out["depth"].publish(convert.image_message(frame.depth, head))
+        self._out["image"].publish(convert.image_message(frame.image, head))
         self._in_flight, self._sent_at = frame.stamp, time.monotonic()

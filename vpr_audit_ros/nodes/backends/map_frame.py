@@ -4,9 +4,9 @@ import numpy as np
 from geometry_msgs.msg import TransformStamped
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.gate.fixes import Fix
 from vpr_audit_ros.nodes.base import ERROR, AuditNode
-from vpr_audit_ros.nodes.to_ros import header, transform_message
+from vpr_audit_ros.nodes.convert import header, transform_message
+from vpr_audit_ros.odometry.fixes import Fix
 from vpr_audit_ros.types import SECOND, OdometrySample
 
 _VALIDITY = SECOND // 5

@@ -11,7 +11,7 @@ import numpy as np
 
 from vpr_audit_ros.errors import ImageError
 from vpr_audit_ros.geometry.cameras import as_seen
-from vpr_audit_ros.images import Picture, encode_depth, keyframe_picture
+from vpr_audit_ros.images.codec import Picture, encode_depth, keyframe_picture
 from vpr_audit_ros.nodes.backends.keyframe_feed import KeyframeFeed, kept_for_restart
 from vpr_audit_ros.nodes.base import ERROR, AuditNode
 from vpr_audit_ros.retrieval.keyframes import make_keyframe

@@ -9,13 +9,13 @@ from cachetools import FIFOCache
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.gate.uncertain import UncertainPose, flaw_of
-from vpr_audit_ros.nodes import to_ros
+from vpr_audit_ros.geometry.poses import swap_halves
+from vpr_audit_ros.nodes import convert
 from vpr_audit_ros.nodes.backends.keyframe_feed import KeyframeFeed
 from vpr_audit_ros.nodes.backends.rtabmap_keyframes import RtabmapKeyframes
 from vpr_audit_ros.nodes.base import ERROR, AuditNode, spin
 from vpr_audit_ros.nodes.qos import RELIABLE
-from vpr_audit_ros.poses import swap_halves
+from vpr_audit_ros.odometry.uncertain import UncertainPose, flaw_of
 from vpr_audit_ros.types import Closure
 
 _USER_CLOSURE = 4
@@ -47,7 +47,7 @@ class RtabmapNode(AuditNode):
         self.create_subscription(MapGraph, "rtabmap/mapGraph", lambda graph: self._confirm(graph.links), 5)
         # Not the earlier closures: after a restart of this node they would be sent twice.
         self.create_subscription(
-            msg.LoopClosure, "loop_closures", lambda m: self._send(to_ros.read_closure(m)), RELIABLE
+            msg.LoopClosure, "loop_closures", lambda m: self._send(convert.read_closure(m)), RELIABLE
         )
 
     def check(self) -> None:
@@ -87,7 +87,7 @@ class RtabmapNode(AuditNode):
         self._anchors[query] = reference, measured
         request = self._add_link.srv_type.Request()
         request.link.from_id, request.link.to_id, request.link.type = reference, query, _USER_CLOSURE
-        request.link.transform = to_ros.transform_message(measured.pose.matrix())
+        request.link.transform = convert.transform_message(measured.pose.matrix())
         request.link.information = np.linalg.inv(swap_halves(measured.covariance)).ravel().tolist()
         self._add_link.call_async(request)
         self._unconfirmed[frozenset((reference, query))] = time.monotonic()

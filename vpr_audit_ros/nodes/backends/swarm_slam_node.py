@@ -7,7 +7,7 @@ from cachetools import FIFOCache
 
 from vpr_audit_ros import msg
 from vpr_audit_ros.errors import AuditError, ImageError
-from vpr_audit_ros.images import RawImage, keyframe_picture
+from vpr_audit_ros.images.codec import RawImage, keyframe_picture
 from vpr_audit_ros.nodes.backends.keyframe_feed import KeyframeFeed
 from vpr_audit_ros.nodes.base import AuditNode, spin
 from vpr_audit_ros.nodes.qos import CLOSURES, RELIABLE

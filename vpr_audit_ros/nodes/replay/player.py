@@ -18,8 +18,8 @@ from std_srvs.srv import Trigger
 from vpr_audit_ros import msg
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.gate.gate import GRACE
-from vpr_audit_ros.images import Picture, RawImage, decode_depth, encode_depth
-from vpr_audit_ros.nodes import to_ros
+from vpr_audit_ros.images.codec import Picture, RawImage, decode_depth, encode_depth
+from vpr_audit_ros.nodes import convert
 from vpr_audit_ros.nodes.base import AuditNode
 from vpr_audit_ros.nodes.qos import EVENTS, LATCHED, RELIABLE
 from vpr_audit_ros.nodes.roles import listeners
@@ -136,7 +136,7 @@ class Player:
         if "matches" not in self._publishers:  # no frame could be read
             return set()
         for match in matches:
-            self._publishers["matches"].publish(to_ros.match_message(match))
+            self._publishers["matches"].publish(convert.match_message(match))
         return {match.id for match in matches}
 
     def _see_through(self, candidates: set[str]) -> None:
@@ -171,8 +171,8 @@ class Player:
         return candidates <= self._gated and (candidates <= self._judged or "auditor" in self._restarted)
 
     def _connect(self, frame: Frame, roles: tuple[str, ...]) -> None:
-        node, head = self._node, to_ros.header(frame.stamp, frame.frame_id)
-        kinds = {"image": type(to_ros.image_message(frame.image, head))}
+        node, head = self._node, convert.header(frame.stamp, frame.frame_id)
+        kinds = {"image": type(convert.image_message(frame.image, head))}
         if self._source.odometry:
             kinds["odom"] = Odometry
         if self._source.matches:
@@ -183,12 +183,12 @@ class Player:
             )
             if second is None:
                 raise AuditError("no depth image or right image has a stamp near an image's")
-            kinds["right" if self._source.is_stereo else "depth"] = type(to_ros.image_message(second, head))
+            kinds["right" if self._source.is_stereo else "depth"] = type(convert.image_message(second, head))
         if frame.right_camera:
             kinds["right_camera_info"] = CameraInfo
         if frame.camera and (self._source.has_depth or self._source.odometry):
             kinds["camera_info"] = CameraInfo
-            link = to_ros.mounting_message(frame, node.settings.base_frame)
+            link = convert.mounting_message(frame, node.settings.base_frame)
             node.create_publisher(TransformStamped, "camera_mounting", LATCHED).publish(link)
         for topic, kind in kinds.items():
             self._publishers[topic] = node.create_publisher(
@@ -211,18 +211,18 @@ class Player:
 
     def _publish(self, odometry: list[OdometrySample], name: str, frame: Frame) -> None:
         self.sent[frame.stamp] = name, time.monotonic()
-        head = to_ros.header(frame.stamp, frame.frame_id)
+        head = convert.header(frame.stamp, frame.frame_id)
         self._clock.publish(Clock(clock=head.stamp))
         for count, sample in enumerate(odometry, 1):
-            self._publishers["odom"].publish(to_ros.odometry_message(sample))
+            self._publishers["odom"].publish(convert.odometry_message(sample))
             if count % _ODOMETRY_BURST == 0:
                 self.wait(lambda: False, 0.2)
         for topic, camera in (("camera_info", frame.camera), ("right_camera_info", frame.right_camera)):
             if camera and topic in self._publishers:
-                self._publishers[topic].publish(to_ros.camera_message(camera, head))
+                self._publishers[topic].publish(convert.camera_message(camera, head))
         for topic, image in (("depth", _depth_of(frame)), ("right", frame.right), ("image", frame.image)):
             if image:
-                self._publishers[topic].publish(to_ros.image_message(image, head))
+                self._publishers[topic].publish(convert.image_message(image, head))
 
     def _hear_diagnostics(self, array: DiagnosticArray) -> None:
         for status in array.status:

@@ -14,8 +14,8 @@ from typing import IO, Any
 
 from ament_index_python import get_package_prefix
 
+from vpr_audit_ros.bringup.parameter_files import write_parameters
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.parameter_files import write_parameters
 
 _PR_SET_PDEATHSIG = 1
 

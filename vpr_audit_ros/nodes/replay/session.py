@@ -21,10 +21,10 @@ from vpr_audit_ros.evaluation.datasets import Recording
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.gate.gate import REFUSALS
 from vpr_audit_ros.nodes.base import AuditNode
+from vpr_audit_ros.nodes.convert import read_closure, read_event, read_verdict
 from vpr_audit_ros.nodes.qos import CLOSURES, EVENTS, RELIABLE
 from vpr_audit_ros.nodes.replay.player import Player
 from vpr_audit_ros.nodes.replay.processes import NodeProcesses, isolate_ros
-from vpr_audit_ros.nodes.to_ros import read_closure, read_event, read_verdict
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Source
 from vpr_audit_ros.sources.from_ros import read_candidate, read_stamp

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.files import read_text
-from vpr_audit_ros.poses import is_rigid
+from vpr_audit_ros.geometry.poses import is_rigid
 from vpr_audit_ros.sources.layouts.base import Layout, Stamped, kinect
 from vpr_audit_ros.sources.tables import read_numbers
+from vpr_audit_ros.storage.text_files import read_text
 from vpr_audit_ros.types import SECOND
 
 _RATE, _PAUSE = 30, 60 * SECOND

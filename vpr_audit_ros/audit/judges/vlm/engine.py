@@ -11,7 +11,7 @@ from PIL import Image
 
 from vpr_audit_ros.audit.judges.base import Pair
 from vpr_audit_ros.audit.judges.prompt import ANSWER_START, TOKEN_SIDE, conversation, fit_to_tokens
-from vpr_audit_ros.images import Picture, decode
+from vpr_audit_ros.images.codec import Picture, decode
 from vpr_audit_ros.settings import Settings
 
 

@@ -21,7 +21,7 @@ from vpr_audit_ros.audit.judges.vlm.engine import Answer, Engine
 from vpr_audit_ros.audit.judges.vlm.qwen_steps import upload
 from vpr_audit_ros.audit.judges.vlm.qwen_text import Prefix, Segment, run_segments
 from vpr_audit_ros.audit.judges.vlm.qwen_vision import Grid, Vision, VisionTower, WindowedTower
-from vpr_audit_ros.images import Picture
+from vpr_audit_ros.images.codec import Picture
 from vpr_audit_ros.models.cpu_kernels import widen_on_slow_cpus
 from vpr_audit_ros.settings import Settings
 

@@ -7,8 +7,8 @@ import gtsam
 import numpy as np
 from scipy.special import chdtri
 
-from vpr_audit_ros.gate.fixes import Fix
-from vpr_audit_ros.gate.uncertain import UncertainPose, isotropic
+from vpr_audit_ros.odometry.fixes import Fix
+from vpr_audit_ros.odometry.uncertain import UncertainPose, isotropic
 from vpr_audit_ros.types import Closure
 
 _FACING = math.radians(15)
@@ -31,7 +31,7 @@ class Link:
     def limit(self, level: float) -> float:
         return float(chdtri(6 if self.closure.constraint or self.closure.faces_alike else 3, 1 - level))
 
-    def surprise_at(self, predicted: UncertainPose) -> float:
+    def chi2_at(self, predicted: UncertainPose) -> float:
         measured, ahead = self.measured, self.closure.bearing.ahead if self.closure.bearing else None
         if self.closure.faces_alike:  # too rough to go into a graph, where many would add up to a measurement
             measured = UncertainPose(measured.pose, np.minimum(measured.covariance, isotropic(_FACING**2, math.inf)))
@@ -39,4 +39,4 @@ class Link:
             squeeze = np.eye(6)
             squeeze[3:, 3:] -= (1 - _BEHIND**0.5) * np.outer(ahead, ahead)
             measured = UncertainPose(measured.pose, squeeze @ measured.covariance @ squeeze.T)
-        return predicted.surprise(measured)
+        return predicted.chi2(measured)

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.files import read_text
+from vpr_audit_ros.storage.text_files import read_text
 
 _LIMIT = 2**20
 

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 
 from vpr_audit_ros.errors import ImageError
-from vpr_audit_ros.formats.raw import check_size
+from vpr_audit_ros.images.raw import check_size
 
 
 def decode_rvl(data: bytes) -> np.ndarray:

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vpr_audit_ros.gate.drift import Drift, Slip, spread
-from vpr_audit_ros.gate.fixes import Fix
-from vpr_audit_ros.gate.links import Link
-from vpr_audit_ros.gate.place_graph import PlaceGraph
-from vpr_audit_ros.gate.uncertain import UncertainPose
-from vpr_audit_ros.poses import between
+from vpr_audit_ros.geometry.poses import between
+from vpr_audit_ros.odometry.drift import Drift, Slip, spread
+from vpr_audit_ros.odometry.fixes import Fix
+from vpr_audit_ros.odometry.links import Link
+from vpr_audit_ros.odometry.place_graph import PlaceGraph
+from vpr_audit_ros.odometry.uncertain import UncertainPose
 
 _LEAST_CLOSURES, _LEAST_METRES, _LEAST_SHARE = 8, 2.0, 0.6
 _MOST_RUNS, _VAGUE = 3, 0.5
@@ -70,7 +70,7 @@ class Disputes:
         if run.metres < max(_LEAST_SHARE * unchecked, _LEAST_METRES):
             return None
         for drift, level, fault in self._faults(run.first, graph):
-            if all(_surprise(link, graph, drift) <= link.limit(level) for link in (run.first, run.last)):
+            if all(_chi2(link, graph, drift) <= link.limit(level) for link in (run.first, run.last)):
                 return drift, fault
         return None
 
@@ -98,9 +98,9 @@ def _count(run: Run) -> int:
     return run.count
 
 
-def _surprise(link: Link, graph: PlaceGraph, drift: Drift) -> float:
+def _chi2(link: Link, graph: PlaceGraph, drift: Drift) -> float:
     assert link.reference is not None
-    return link.surprise_at(graph.relative(link.reference, link.query, drift))
+    return link.chi2_at(graph.relative(link.reference, link.query, drift))
 
 
 def _likeliest_slips(link: Link, graph: PlaceGraph, drift: Drift) -> Iterator[Slip]:
@@ -111,12 +111,12 @@ def _likeliest_slips(link: Link, graph: PlaceGraph, drift: Drift) -> Iterator[Sl
         (before_query, link.query, np.eye(4)),
         (before_reference, link.reference, predicted.pose.inverse().matrix()),
     ):
-        surprises = {}
+        chi2s = {}
         for slip in _slips_between(start, end, drift):
             lever = (query_T_end @ between(end.pose, slip.at.pose))[None, :3, 3]
             covariance = predicted.covariance + spread(lever, np.array([slip.variance]))
-            surprises[slip] = link.surprise_at(UncertainPose(predicted.pose, covariance))
-        yield min(surprises, key=surprises.__getitem__)
+            chi2s[slip] = link.chi2_at(UncertainPose(predicted.pose, covariance))
+        yield min(chi2s, key=chi2s.__getitem__)
 
 
 def _slips_between(a: Fix, b: Fix, drift: Drift) -> list[Slip]:

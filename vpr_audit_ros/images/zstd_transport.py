@@ -5,7 +5,7 @@ import sys
 import zlib
 
 from vpr_audit_ros.errors import ImageError
-from vpr_audit_ros.formats.raw import RawImage, check_size
+from vpr_audit_ros.images.raw import RawImage, check_size
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -10,8 +10,8 @@ from pathlib import Path
 import gtsam
 import numpy as np
 
-from vpr_audit_ros.database import open_database
-from vpr_audit_ros.poses import between, interpolate
+from vpr_audit_ros.geometry.poses import between, interpolate
+from vpr_audit_ros.storage.database import open_database
 from vpr_audit_ros.types import SECOND
 
 log = logging.getLogger(__name__)

@@ -8,11 +8,11 @@ import numpy as np
 
 from vpr_audit_ros.evaluation.run_log import Row, RunLog
 from vpr_audit_ros.evaluation.truth import Truth
-from vpr_audit_ros.gate.drift import Drift
-from vpr_audit_ros.gate.fixes import Fix
-from vpr_audit_ros.gate.odometry import OdometryLog
-from vpr_audit_ros.gate.pose_graph import PoseGraph
-from vpr_audit_ros.gate.uncertain import UncertainPose
+from vpr_audit_ros.odometry.drift import Drift
+from vpr_audit_ros.odometry.fixes import Fix
+from vpr_audit_ros.odometry.log import OdometryLog
+from vpr_audit_ros.odometry.pose_graph import PoseGraph
+from vpr_audit_ros.odometry.uncertain import UncertainPose
 from vpr_audit_ros.sources.trajectory_files import g2o_text, tum_text
 from vpr_audit_ros.types import KeyframeRef, OdometrySample
 

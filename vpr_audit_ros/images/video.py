@@ -8,7 +8,7 @@ import numpy as np
 from cachetools import FIFOCache
 
 from vpr_audit_ros.errors import ImageError
-from vpr_audit_ros.formats.raw import MAX_PIXELS, RawImage
+from vpr_audit_ros.images.raw import MAX_PIXELS, RawImage
 
 LIMITS = {"max_pixels": str(MAX_PIXELS)}
 # Formats name a codec, or an encoder of it such as libx264 or hevc_nvenc.

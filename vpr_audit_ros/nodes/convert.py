@@ -13,8 +13,8 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from std_msgs.msg import Header
 
 from vpr_audit_ros import msg
-from vpr_audit_ros.images import Picture, RawImage
-from vpr_audit_ros.poses import numbers_of, pose_to_numbers
+from vpr_audit_ros.geometry.poses import numbers_of, pose_to_numbers
+from vpr_audit_ros.images.codec import Picture, RawImage
 from vpr_audit_ros.sources.from_ros import read_evidence, read_relative_pose, read_stamp
 from vpr_audit_ros.types import (
     SECOND,

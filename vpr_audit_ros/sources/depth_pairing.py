@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import replace
 
-from vpr_audit_ros.images import Picture, RawImage
+from vpr_audit_ros.images.codec import Picture, RawImage
 from vpr_audit_ros.types import SECOND, TIME_JUMP, Frame
 
 _BACKLOG = 30

@@ -13,9 +13,9 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from vpr_audit_ros.errors import ImageError
-from vpr_audit_ros.formats import zstd_transport
-from vpr_audit_ros.formats.levels import to_8_bits
-from vpr_audit_ros.formats.raw import (
+from vpr_audit_ros.images import zstd_transport
+from vpr_audit_ros.images.levels import to_8_bits
+from vpr_audit_ros.images.raw import (
     BAYER,
     DEPTH_ON_IMAGE_TOPIC,
     RawImage,
@@ -24,7 +24,7 @@ from vpr_audit_ros.formats.raw import (
     decode_raw,
     samples_of,
 )
-from vpr_audit_ros.formats.rvl import decode_rvl
+from vpr_audit_ros.images.rvl import decode_rvl
 
 MAX_BYTES = 512 * 2**20
 KEYFRAME_SIDE = 960

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import replace
 
-from vpr_audit_ros.images import Picture
+from vpr_audit_ros.images.codec import Picture
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
 from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings

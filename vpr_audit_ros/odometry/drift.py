@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import gtsam
 import numpy as np
 
-from vpr_audit_ros.gate.fixes import STATED, WORST, Fix, FixStore
-from vpr_audit_ros.gate.uncertain import UncertainPose, isotropic
-from vpr_audit_ros.poses import between
+from vpr_audit_ros.geometry.poses import between
+from vpr_audit_ros.odometry.fixes import STATED, WORST, Fix, FixStore
+from vpr_audit_ros.odometry.uncertain import UncertainPose, isotropic
 
 _LEAST_VARIANCE = 1e-8, 1e-6
 _METRES_A_POINT, _MOST_POINTS = 1.0, 64

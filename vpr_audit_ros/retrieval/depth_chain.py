@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vpr_audit_ros.cache import Cache
 from vpr_audit_ros.errors import NoPose
+from vpr_audit_ros.geometry.poses import angle_of, between, between_bases, distance_of
 from vpr_audit_ros.geometry.registration import Registration, register
 from vpr_audit_ros.geometry.scene import scene_of
 from vpr_audit_ros.models.matching import partners_of
-from vpr_audit_ros.poses import angle_of, between, between_bases, distance_of
-from vpr_audit_ros.retrieval.evidence import without_best_thing
+from vpr_audit_ros.retrieval.likelihood import without_best_thing
 from vpr_audit_ros.retrieval.shortlist import Shortlist
-from vpr_audit_ros.retrieval.store import KeyframeStore, Spot
+from vpr_audit_ros.retrieval.store import ChainPose, KeyframeStore
+from vpr_audit_ros.storage.cache import Cache
 from vpr_audit_ros.types import Candidate, Keyframe
 
 SURE = math.log(100)
@@ -38,7 +38,7 @@ class Query:
     keyframe: Keyframe
     patches: np.ndarray
     ignored: np.ndarray
-    spot: Spot | None = None
+    spot: ChainPose | None = None
 
 
 class Surveyor:
@@ -50,8 +50,8 @@ class Surveyor:
         row, latest = self._store.next_row, self._store.latest()
         last = self._store.spot(row - 1) if latest and latest.run == query.keyframe.ref.run else None
         if last and (step := self._register(query, self._store.keyframe(row - 1), row - 1)):
-            return replace(query, spot=Spot(last.origin, last.pose @ step.cameras))
-        return replace(query, spot=Spot(row, np.eye(4)))
+            return replace(query, spot=ChainPose(last.origin, last.pose @ step.cameras))
+        return replace(query, spot=ChainPose(row, np.eye(4)))
 
     def nearest(self, query: Query, shortlist: Shortlist) -> int | None:
         """The entry that the chain puts nearest. A radian counts as much as two metres."""
@@ -64,7 +64,7 @@ class Surveyor:
 
     def rerank(
         self, query: Query, found: dict[int, Candidate], shortlist: Shortlist, nearest: int | None
-    ) -> tuple[dict[int, Candidate], Spot | None]:
+    ) -> tuple[dict[int, Candidate], ChainPose | None]:
         """Register the candidates, the nearest first, until one is sure. That one leads, and moves the query's spot."""
         found = dict(found)
         for entry in sorted(found, key=lambda entry: entry != nearest)[:_TRIES]:
@@ -73,7 +73,7 @@ class Surveyor:
                 return {entry: found[entry]} | found, spot
         return found, query.spot
 
-    def weigh(self, query: Query, candidate: Candidate, row: int) -> tuple[Candidate, Spot | None]:
+    def weigh(self, query: Query, candidate: Candidate, row: int) -> tuple[Candidate, ChainPose | None]:
         """The candidate with its pose, if it has one. If it is then sure, also where it puts the query."""
         evidence, expected = candidate.evidence, self._by_chain(query, row)
         assert evidence is not None
@@ -86,7 +86,7 @@ class Surveyor:
             evidence = replace(evidence, log_odds=log_odds, aligned=found.share)
         pose = between_bases(found.cameras, found.covariance, candidate.reference, query.keyframe)
         there = self._store.spot(row) if evidence.log_odds >= SURE else None
-        spot = there and Spot(there.origin, there.pose @ found.cameras)
+        spot = there and ChainPose(there.origin, there.pose @ found.cameras)
         return replace(candidate, evidence=evidence, pose=pose), spot
 
     def _by_chain(self, query: Query, row: int) -> np.ndarray | None:
@@ -114,10 +114,10 @@ def _may_be_near(query: Keyframe, expected: np.ndarray | None) -> bool:
     if expected is None or angle_of(expected) > _NEAR_ANGLE + _DRIFT_ANGLE:
         return False
     try:
-        nearness = scene_of(query, "query").nearness[::8, ::8]
+        inverse_depth = scene_of(query, "query").inverse_depth[::8, ::8]
     except NoPose:
         return False
-    reach = (distance_of(expected) - _DRIFT_METRES) * nearness[nearness > 0]
+    reach = (distance_of(expected) - _DRIFT_METRES) * inverse_depth[inverse_depth > 0]
     return bool((reach < _NEAR_REACH).sum() > 0.2 * len(reach))
 
 

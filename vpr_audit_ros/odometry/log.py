@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from vpr_audit_ros.gate.fixes import Fix, FixStore
-from vpr_audit_ros.poses import angle_of, between, distance_of
+from vpr_audit_ros.geometry.poses import angle_of, between, distance_of
+from vpr_audit_ros.odometry.fixes import Fix, FixStore
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.timeline import Jump, Timeline
+from vpr_audit_ros.sources.timeline import Jump, Timeline
 from vpr_audit_ros.types import SECOND, TIME_JUMP, KeyframeRef, OdometrySample
 
 _RESTART_GAP = 60 * SECOND

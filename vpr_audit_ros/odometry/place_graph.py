@@ -9,11 +9,11 @@ from collections import defaultdict
 import gtsam
 import numpy as np
 
-from vpr_audit_ros.gate.drift import Drift
-from vpr_audit_ros.gate.fixes import Fix
-from vpr_audit_ros.gate.pins import Pin, Pins
-from vpr_audit_ros.gate.solver import Solver
-from vpr_audit_ros.gate.uncertain import UncertainPose
+from vpr_audit_ros.odometry.drift import Drift
+from vpr_audit_ros.odometry.fixes import Fix
+from vpr_audit_ros.odometry.pins import Pin, Pins
+from vpr_audit_ros.odometry.solver import Solver
+from vpr_audit_ros.odometry.uncertain import UncertainPose
 
 _TIGHT = np.repeat([math.radians(2), 0.25], 3) ** 2
 """A fix that odometry ties better than this to some pin needs no node of its own."""

@@ -5,11 +5,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from vpr_audit_ros.gate.drift import Drift
-from vpr_audit_ros.gate.fixes import Fix
-from vpr_audit_ros.gate.solver import Solver
-from vpr_audit_ros.gate.uncertain import UncertainPose
-from vpr_audit_ros.poses import angle_of, between, distance_of
+from vpr_audit_ros.geometry.poses import angle_of, between, distance_of
+from vpr_audit_ros.odometry.drift import Drift
+from vpr_audit_ros.odometry.fixes import Fix
+from vpr_audit_ros.odometry.solver import Solver
+from vpr_audit_ros.odometry.uncertain import UncertainPose
 
 _NODE_DISTANCE, _NODE_ANGLE = 2.0, 0.5
 

@@ -3,7 +3,7 @@
 import gtsam
 import numpy as np
 
-from vpr_audit_ros.gate.uncertain import UncertainPose
+from vpr_audit_ros.odometry.uncertain import UncertainPose
 
 _ANCHOR = gtsam.noiseModel.Isotropic.Sigma(6, 1e-3)
 

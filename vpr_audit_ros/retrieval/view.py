@@ -7,7 +7,7 @@ import numpy as np
 
 from vpr_audit_ros.models.dino import LENGTH
 from vpr_audit_ros.models.matching import match_patches
-from vpr_audit_ros.retrieval.masks import Body
+from vpr_audit_ros.retrieval.body import Body
 from vpr_audit_ros.types import Features
 
 _SAME_VIEW = 0.4

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import gtsam
 import numpy as np
 
-from vpr_audit_ros.poses import swap_halves
+from vpr_audit_ros.geometry.poses import swap_halves
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import RelativePose
 
@@ -58,7 +58,7 @@ class UncertainPose:
         """The nats that another estimate of this pose would add."""
         return UncertainPose(self.pose, self.covariance + other.covariance).entropy - other.entropy
 
-    def surprise(self, other: "UncertainPose") -> float:
+    def chi2(self, other: "UncertainPose") -> float:
         """The squared Mahalanobis distance between two independent estimates of one pose."""
         difference = gtsam.Pose3.Logmap(self.pose.between(other.pose))
         return float(difference @ np.linalg.solve(self.covariance + other.covariance, difference))

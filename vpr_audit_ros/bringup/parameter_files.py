@@ -11,8 +11,8 @@ from typing import Any
 
 import yaml
 
+from vpr_audit_ros.bringup.yaml_files import Section, read_yaml
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.yaml_files import Section, read_yaml
 
 ROLES = ("retrieval", "auditor", "gate", "player", "gtsam", "rtabmap", "swarm_slam")
 QOS = "qos_overrides"

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from vpr_audit_ros.bringup.mission import Mission
+from vpr_audit_ros.bringup.parameter_files import Parameters
+from vpr_audit_ros.bringup.topics import INPUT_TOPICS, with_camera_infos
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.mission import Mission
-from vpr_audit_ros.parameter_files import Parameters
-from vpr_audit_ros.topics import INPUT_TOPICS, with_camera_infos
 
 _BACKENDS = ("none", "gtsam", "rtabmap", "swarm_slam")
 _TEXTS = {

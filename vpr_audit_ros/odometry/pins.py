@@ -7,8 +7,8 @@ from operator import itemgetter
 import gtsam
 import numpy as np
 
-from vpr_audit_ros.gate.fixes import Fix
-from vpr_audit_ros.gate.uncertain import UncertainPose
+from vpr_audit_ros.odometry.fixes import Fix
+from vpr_audit_ros.odometry.uncertain import UncertainPose
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,7 +33,7 @@ class Cache:
 
     @staticmethod
     def _hash(key: tuple) -> str:
-        return hashlib.sha256(f"{code_version(Path(__file__).parent)}{key!r}".encode()).hexdigest()
+        return hashlib.sha256(f"{code_version(Path(__file__).parents[1])}{key!r}".encode()).hexdigest()
 
 
 @cache

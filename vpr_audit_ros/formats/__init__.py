@@ -1,1 +1,0 @@
-"""The forms in which cameras and image_transport send pixels."""

@@ -1,0 +1,1 @@
+"""Decoding images and depth, in every encoding and transport."""

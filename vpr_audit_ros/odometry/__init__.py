@@ -1,0 +1,1 @@
+"""Odometry, its drift, and the pose graph that the gate tests closures against."""

@@ -1,0 +1,1 @@
+"""Files on disk: the user's text, our outputs, the cache and SQLite."""
