@@ -1,1 +1,1 @@
-"""What images say of where their cameras stood."""
+"""Camera geometry: calibration, stereo depth, and the relative pose of two keyframes."""

@@ -1,4 +1,4 @@
-"""Refining a rough pose: the reference is drawn as the query would see it, and corners are tracked into that."""
+"""Pose refinement: the reference is warped into the query's view, and the query's corners are tracked into it."""
 
 from dataclasses import dataclass
 
@@ -10,24 +10,33 @@ from vpr_audit_ros.geometry.correspondences import Pixels
 from vpr_audit_ros.geometry.scene import Scene, at
 
 _WINDOW = 15
-_ALIKE = 0.6
-"""The correlation from which two windows show the same thing."""
+"""The side of the Lucas-Kanade tracking window, in pixels."""
+_MIN_CORRELATION = 0.6
+"""A tracked corner is kept if the normalised cross-correlation of its two windows exceeds this."""
 _OFFSETS = np.indices((_WINDOW // 2, _WINDOW // 2)).reshape(2, -1).T * 2.0 - (_WINDOW // 2 - 1)
+"""Every second pixel of a window, from its centre."""
 _SAMPLE_STEP = 12
-_STEPS = 6
+"""Pixels between the points at which two depth maps are compared."""
+_GAUSS_NEWTON_STEPS = 6
 _DEPTH_WEIGHT = 100
-"""Where the depth is asked at all, the images only settle what it leaves open, as along a flat wall."""
-_LEAST_NOISE = 0.25, 0.0005
-"""In pixels, and in inverse depth."""
+"""Relative to the reprojection errors. The images then settle only what depth cannot, as along a flat wall."""
+_MIN_DEPTH_SAMPLES = 20
+"""The depth maps count only with more usable samples than this."""
+_MAX_DEPTH_CURVATURE = 0.03
+"""A sample is on a depth edge, and unusable, if its second differences exceed this share of its inverse depth."""
+_MIN_PIXEL_NOISE = 0.25
+"""The floor on the estimated reprojection noise, in pixels."""
+_MIN_INVERSE_DEPTH_NOISE = 0.0005
+"""The floor on the estimated noise of inverse depth, in 1/m."""
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     reference_T_query: np.ndarray
     errors: np.ndarray
-    """Of each correspondence, in pixels."""
+    """The reprojection error of each correspondence, in pixels."""
     image_information: np.ndarray
-    """What the average correspondence tells of the pose, rotation first."""
+    """The pose's 6x6 information matrix per correspondence, rotation first."""
 
 
 def carried(query: Scene, reference: Scene, pose: np.ndarray, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -54,7 +63,7 @@ def track(query: Scene, reference: Scene, pose: np.ndarray, corners: np.ndarray,
         query.texture, drawn, corners, None, winSize=(_WINDOW, _WINDOW), maxLevel=levels, criteria=ending
     )
     a, b = _windows(query.texture, corners), _windows(drawn, moved)
-    alike = (a * b).sum(1) > _ALIKE * np.sqrt((a * a).sum(1) * (b * b).sum(1))
+    alike = (a * b).sum(1) > _MIN_CORRELATION * np.sqrt((a * a).sum(1) * (b * b).sum(1))
     found = Pixels(corners, cv2.remap(lookup, moved[None], None, cv2.INTER_LINEAR)[0])
     return found.only(alike & (tracked[:, 0] > 0) & query.holds(moved) & reference.holds(found.reference))
 
@@ -62,30 +71,31 @@ def track(query: Scene, reference: Scene, pose: np.ndarray, corners: np.ndarray,
 def fit(query: Scene, reference: Scene, pose: np.ndarray, found: Pixels, samples: np.ndarray | None = None) -> Fit:
     """Robust Gauss-Newton on the reprojection errors, and on the difference of the two depth maps at `samples`."""
     rays, inverse_depth = query.rays(found.query), at(query.surface, found.query)
-    for _ in range(_STEPS):
+    for _ in range(_GAUSS_NEWTON_STEPS):
         pixels, _, motion, _ = _project(reference, pose, rays, inverse_depth)
         errors = pixels - found.reference
         sizes = np.linalg.norm(errors, axis=1)
-        weights = _weights(sizes, _LEAST_NOISE[0]).repeat(2)
+        weights = _weights(sizes, _MIN_PIXEL_NOISE).repeat(2)
         rows = motion.reshape(-1, 6)
         information = image_information = (rows.T * weights) @ rows / len(rays)
         gradient = (rows.T * weights) @ errors.ravel() / len(rays)
         if samples is not None:
             gaps, rows = _depth_errors(query, reference, pose, samples)
-            if len(gaps) > 20:
-                weights = _DEPTH_WEIGHT * _weights(np.abs(gaps), _LEAST_NOISE[1]) / len(gaps)
+            if len(gaps) > _MIN_DEPTH_SAMPLES:
+                weights = _DEPTH_WEIGHT * _weights(np.abs(gaps), _MIN_INVERSE_DEPTH_NOISE) / len(gaps)
                 information, gradient = information + (rows.T * weights) @ rows, gradient + (rows.T * weights) @ gaps
         pose = pose @ gtsam.Pose3.Expmap(-np.linalg.lstsq(information, gradient, rcond=None)[0]).matrix()
     return Fit(pose, sizes, image_information)
 
 
 def depth_misfit(query: Scene, reference: Scene, pose: np.ndarray, samples: np.ndarray) -> float:
+    """The median difference of the two inverse depth maps under a pose, in 1/m."""
     gaps = _depth_errors(query, reference, pose, samples)[0]
-    return max(float(np.median(np.abs(gaps))) if len(gaps) else 0, _LEAST_NOISE[1])
+    return max(float(np.median(np.abs(gaps))) if len(gaps) else 0, _MIN_INVERSE_DEPTH_NOISE)
 
 
 def _warp(query: Scene, reference: Scene, pose: np.ndarray) -> np.ndarray:
-    """As carried(), for every pixel."""
+    """For every pixel of the query, where it falls in the reference: a map for cv2.remap()."""
     height, width = query.grey.shape
     columns, rows = np.meshgrid(np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32))
     turn, shift = reference.matrix @ pose[:3, :3] @ np.linalg.inv(query.matrix), reference.matrix @ pose[:3, 3]
@@ -100,7 +110,7 @@ def _windows(image: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 
 def _project(reference: Scene, pose: np.ndarray, rays: np.ndarray, inverse_depth: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Pixels and inverse depth in the reference, and the derivatives of both by the pose."""
+    """Pixels and inverse depth in the reference, then the Jacobians of both with respect to the pose."""
     turn = pose[:3, :3]
     points = rays @ turn.T + inverse_depth[:, None] * pose[:3, 3]
     change = np.concatenate([np.cross(rays[:, None], turn), inverse_depth[:, None, None] * turn], 2)
@@ -112,16 +122,17 @@ def _project(reference: Scene, pose: np.ndarray, rays: np.ndarray, inverse_depth
 
 
 def _depth_errors(query: Scene, reference: Scene, pose: np.ndarray, samples: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The differences of inverse depth at the usable samples, and their Jacobian with respect to the pose."""
     pixels, inverse_depth, motion, change = _project(reference, pose, query.rays(samples), at(query.surface, samples))
     around = pixels[:, None] + [(0, 0), (3, 0), (-3, 0), (0, 3), (0, -3)]
     centre, right, left, below, above = cv2.remap(reference.surface, around.astype("f"), None, cv2.INTER_LINEAR).T
     slope = np.stack([right - left, below - above], 1) / 6
-    is_flat = np.abs(right + left - 2 * centre) + np.abs(below + above - 2 * centre) < 0.03 * centre
+    is_flat = np.abs(right + left - 2 * centre) + np.abs(below + above - 2 * centre) < _MAX_DEPTH_CURVATURE * centre
     usable = is_flat & reference.holds(pixels, 4) & (at(reference.inverse_depth, pixels) > 0)
     return (inverse_depth - centre)[usable], (change - np.einsum("nk,nkj->nj", slope, motion))[usable]
 
 
 def _weights(sizes: np.ndarray, least_noise: float) -> np.ndarray:
-    """Cauchy's, with the noise taken from the errors themselves."""
+    """Cauchy weights, with the median error as the noise."""
     variance = max(float(np.median(sizes)), least_noise) ** 2
     return 1 / (variance + sizes**2 / 2)

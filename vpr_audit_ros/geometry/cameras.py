@@ -1,4 +1,4 @@
-"""What a calibration says of an image's pixels."""
+"""Camera calibrations: checking them, scaling them, and undistorting or rectifying images."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,8 +10,9 @@ import numpy as np
 from vpr_audit_ros.types import Camera
 
 _COEFFICIENTS = {"": 14, "plumb_bob": 14, "rational_polynomial": 14, "equidistant": 4, "fisheye": 4}
-"""How many OpenCV takes for each model. Its longest list holds the shorter ones."""
-_SHAPE_TOLERANCE = 0.03
+"""How many distortion coefficients OpenCV takes for each model. Shorter lists are padded with zeros."""
+_ASPECT_RATIO_TOLERANCE = 0.03
+"""Two aspect ratios that differ by less than this share count as equal."""
 
 
 def flaw_of_camera(camera: Camera) -> str:
@@ -31,8 +32,8 @@ def flaw_of_camera(camera: Camera) -> str:
 
 
 def have_one_shape(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
-    """Whether one size could be the other, scaled."""
-    return abs(a[0] * b[1] / (a[1] * b[0]) - 1) < _SHAPE_TOLERANCE
+    """Whether two image sizes have the same aspect ratio."""
+    return abs(a[0] * b[1] / (a[1] * b[0]) - 1) < _ASPECT_RATIO_TOLERANCE
 
 
 def resized(matrix: np.ndarray, old: tuple[int, int], new: tuple[int, int]) -> np.ndarray:
@@ -42,7 +43,7 @@ def resized(matrix: np.ndarray, old: tuple[int, int], new: tuple[int, int]) -> n
 
 
 def matrix_for(camera: Camera, size: tuple[int, int]) -> np.ndarray:
-    """An image may be smaller than the one that was calibrated."""
+    """The camera matrix for an image of this width and height, which may differ from the calibrated ones."""
     return resized(np.reshape(camera.matrix, (3, 3)), (camera.width or size[0], camera.height or size[1]), size)
 
 
@@ -63,12 +64,12 @@ def camera_of_projection(size: tuple[int, int], projection: Sequence[float] | np
 
 
 def rectified_camera(camera: Camera) -> Camera:
-    """What describes the images once they are rectified, with nothing left to undo."""
+    """The camera of the rectified images: its matrix comes from P, and it has no distortion."""
     return camera_of_projection((camera.width, camera.height), camera.projection)
 
 
 def as_seen(camera: Camera, is_rectified: bool) -> tuple[Camera, np.ndarray]:
-    """The camera that took an image, and its pose in the optical frame. With no K, the images can only be P's."""
+    """The camera model that fits an image, and its pose in the optical frame. No K means that it is rectified."""
     if camera.projection and (is_rectified or not any(camera.matrix)):
         return rectified_camera(camera), camera_T_rectified(camera)
     return replace(camera, distortion=()) if is_rectified else camera, np.eye(4)

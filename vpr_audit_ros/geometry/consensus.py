@@ -1,4 +1,4 @@
-"""Rough poses from correspondences of which many are wrong."""
+"""RANSAC for rough poses, from correspondences with depth of which many are wrong."""
 
 from collections.abc import Iterator
 
@@ -7,28 +7,33 @@ import numpy as np
 from vpr_audit_ros.geometry.correspondences import Pixels
 from vpr_audit_ros.geometry.scene import Scene, at
 
-_TRIALS, _LEAST_SUPPORT = 300, 5
-_DEPTH_TOLERANCE = 0.12
-_FAR = 0.01
-"""The inverse depth under which a difference of depth says nothing."""
+_RANSAC_TRIALS = 300
+"""Each is a pose fitted to three correspondences."""
+_MIN_INLIERS = 5
+"""A pose with fewer is not offered."""
+_RELATIVE_DEPTH_TOLERANCE = 0.12
+"""How far an inlier's inverse depth may be off, as a share of it."""
+_ABSOLUTE_DEPTH_TOLERANCE = 0.01
+"""In 1/m, added to that, as the depth of a far point says little."""
 
 
 def likely_poses(
     query: Scene, reference: Scene, seeds: Pixels, tolerance: float
 ) -> Iterator[tuple[np.ndarray, Pixels]]:
-    """The pose that most fit to so many pixels, and those that do. Then the same of the rest, and so on.
+    """Yields the best reference_T_query and its inliers, then the best for the remaining matches, and so on.
 
-    Both depths count. OpenCV's solvers use one, which cannot tell a turn from a step sideways with such rough pixels.
+    `tolerance` is the reprojection error allowed, in pixels. The depth of both images is used. OpenCV's PnP uses only
+    one, and with such rough matches cannot tell a turn from a step sideways.
     """
     seeds = seeds.only((at(query.surface, seeds.query) > 0) & (at(reference.surface, seeds.reference) > 0))
-    if len(seeds.query) < _LEAST_SUPPORT:
+    if len(seeds.query) < _MIN_INLIERS:
         return
     seen, known = (
         scene.rays(pixels) / at(scene.surface, pixels)[:, None]
         for scene, pixels in zip((query, reference), seeds, strict=True)
     )
     chances = 1 / (seen[:, 2] + known[:, 2])  # a far point's depth is the least sure
-    triples = np.random.default_rng(0).choice(len(seen), (_TRIALS, 3), p=chances / chances.sum())
+    triples = np.random.default_rng(0).choice(len(seen), (_RANSAC_TRIALS, 3), p=chances / chances.sum())
     turns, shifts = _rigid_motions(seen[triples], known[triples])
 
     moved = (seen @ turns.swapaxes(1, 2) + shifts[:, None]).astype(np.float32)
@@ -38,9 +43,9 @@ def likely_poses(
         * reference.matrix[0, 0]
         / tolerance
     )
-    along = (inverse_depth - measured) / (_DEPTH_TOLERANCE * measured + _FAR)
+    along = (inverse_depth - measured) / (_RELATIVE_DEPTH_TOLERANCE * measured + _ABSOLUTE_DEPTH_TOLERANCE)
     merits = (1 - (sideways**2).sum(2) - along**2).clip(0)
-    while (fitting := merits[best := merits.sum(1).argmax()] > 0).sum() >= _LEAST_SUPPORT:
+    while (fitting := merits[best := merits.sum(1).argmax()] > 0).sum() >= _MIN_INLIERS:
         pose = np.eye(4)
         pose[:3, :3], pose[:3, 3] = turns[best], shifts[best]
         yield pose, seeds.only(fitting)

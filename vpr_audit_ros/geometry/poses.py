@@ -50,7 +50,7 @@ def swap_halves(covariance: np.ndarray) -> np.ndarray:
 
 
 def between_bases(cameras: np.ndarray, covariance: np.ndarray, reference: Keyframe, query: Keyframe) -> RelativePose:
-    """From the query's camera in the reference's, and its covariance with rotation first."""
+    """Convert a relative pose of two cameras, with its covariance (rotation first), to that of the robot's bases."""
     assert query.base_T_camera is not None and reference.base_T_camera is not None
     carry = gtsam.Pose3(query.base_T_camera).AdjointMap()
     pose = reference.base_T_camera @ cameras @ np.linalg.inv(query.base_T_camera)

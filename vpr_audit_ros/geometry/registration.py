@@ -16,20 +16,32 @@ from vpr_audit_ros.geometry.poses import angle_of, between, distance_of
 from vpr_audit_ros.geometry.scene import Scene, at, scene_of
 from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS, Keyframe
 
-_LEAST_CORNERS = 25
-_SIFT_TOLERANCE, _TOLERANCE = 6.0, 4.0
-"""In pixels."""
-_LEAST_SHARE, _CONVINCING, _MOST_CONFLICT = 0.3, 0.6, 0.25
-"""Shares of the corners that fit, twice, and of the depth that does not."""
+_MIN_INLIERS = 25
+"""How many tracked corners must fit the pose."""
+_SIFT_TOLERANCE = 6.0
+"""The reprojection error allowed for a SIFT match under a rough pose, in pixels."""
+_CORNER_TOLERANCE = 4.0
+"""The same for a tracked corner under the refined pose."""
+_MIN_INLIER_SHARE = 0.3
+"""Of the corners that both cameras should see, this share must fit the pose."""
+_CONVINCING_INLIER_SHARE = 0.6
+"""With this share, no further initial guess is tried."""
+_MAX_DEPTH_CONFLICT = 0.25
+"""The largest share of the query's depth samples that may lie where the reference sees free space."""
+_RELATIVE_DEPTH_TOLERANCE = 0.15
+"""Two inverse depths agree if they differ by less than this share."""
+_ABSOLUTE_DEPTH_TOLERANCE = 0.01
+"""In 1/m, added to that, as the depth of a far point says little."""
 _INDEPENDENT_POINTS = 3
-"""Errors of depth and calibration are shared, so more points than this add little certainty."""
+"""The covariance counts only this many corners, as they all share the errors of depth and calibration."""
 _CALIBRATION_ERROR = 0.04
-"""Errors of focal length and depth scale grow with the motion, and leave no trace in the residuals."""
-_LEAST_SIGMA = np.repeat([math.radians(0.5), 0.02], 3)
-_LOOSEST = 0.1
-"""The largest sigma of a pose, in metres, beside that of the calibration."""
-_DEPTH_GAIN = 0.65
-"""The depth maps decide the pose if that cuts their misfit to this share."""
+"""A sigma, as a share of the motion. Errors of focal length and depth scale leave no trace in the residuals."""
+_MIN_SIGMAS = np.repeat([math.radians(0.5), 0.02], 3)
+"""The floor on a pose's uncertainty: radians about each axis, then metres along each."""
+_MAX_TRANSLATION_SIGMA = 0.1
+"""In metres, on top of the calibration's error. A less certain pose is refused."""
+_DEPTH_MISFIT_RATIO = 0.65
+"""The pose fitted to the depth maps replaces the images' if it cuts their misfit to under this share."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +53,9 @@ class Registration:
     agreeing: np.ndarray
     """The query's patches in which a corner was found where the pose puts it."""
     share: float
-    """Of the corners that both cameras should see."""
+    """The inliers' share of the corners that both cameras should see."""
     reach: float
-    """The distance between the cameras, over the distance to those corners."""
+    """The distance between the cameras, divided by the inliers' median depth."""
 
 
 def register(
@@ -74,7 +86,7 @@ def _best_of(query: Scene, reference: Scene, guesses: Iterable[np.ndarray], igno
             found.append(_refine(query, reference, guess, ignored))
         except NoPose as why:
             failures.append(why)
-        if found and found[-1].share >= _CONVINCING:
+        if found and found[-1].share >= _CONVINCING_INLIER_SHARE:
             break
     if not found:
         raise failures[0] if failures else NoPose("too few features with depth match")
@@ -82,7 +94,7 @@ def _best_of(query: Scene, reference: Scene, guesses: Iterable[np.ndarray], igno
 
 
 def _guesses(query: Scene, reference: Scene, ignored: np.ndarray, partners: np.ndarray | None) -> Iterator[np.ndarray]:
-    """Two, as the first may be that of a moving thing."""
+    """Up to two rough poses, as the best may follow a moving object. From SIFT if there are no `partners`."""
     seeds = by_sift(query, reference) if partners is None else by_patches(query, reference, partners)
     seeds = seeds.only(~ignored[at(query.patches, seeds.query)])
     tolerance = _SIFT_TOLERANCE if partners is None else math.sqrt(reference.grey.size / PATCHES)
@@ -91,32 +103,32 @@ def _guesses(query: Scene, reference: Scene, ignored: np.ndarray, partners: np.n
 
 
 def _refine(query: Scene, reference: Scene, pose: np.ndarray, ignored: np.ndarray) -> Registration:
-    for levels, least in ((2, _LEAST_CORNERS // 2), (1, _LEAST_CORNERS)):
+    for levels, least in ((2, _MIN_INLIERS // 2), (1, _MIN_INLIERS)):
         corners = query.corners[_visibility(query, reference, pose, query.corners, ignored) >= 0]
         found = track(query, reference, pose, corners, levels)
         _require(len(found.query), least)
         by_image = fit(query, reference, pose, found)
         pose = by_image.reference_T_query
-    found = found.only(by_image.errors < _TOLERANCE)
-    _require(len(found.query), _LEAST_CORNERS)
-    if (share := len(found.query) / len(corners)) < _LEAST_SHARE:
+    found = found.only(by_image.errors < _CORNER_TOLERANCE)
+    _require(len(found.query), _MIN_INLIERS)
+    if (share := len(found.query) / len(corners)) < _MIN_INLIER_SHARE:
         raise NoPose(f"only {share:.0%} of what both cameras should see fits one pose")
 
     samples = grid_of(query)
     samples = samples[(at(query.inverse_depth, samples) > 0) & ~ignored[at(query.patches, samples)]]
     if not len(samples):
         samples = found.query  # sparse depth, as from a lidar
-    # A depth sensor can be better calibrated than the camera beside it. Stereo's depth only repeats the images.
+    # A depth sensor can be better calibrated than its camera, so its pose is taken if that fits clearly better.
     by_depth = fit(query, reference, pose, found, samples).reference_T_query
     before, after = (depth_misfit(query, reference, each, samples) for each in (pose, by_depth))
-    pose = by_depth if after < _DEPTH_GAIN * before else pose
+    pose = by_depth if after < _DEPTH_MISFIT_RATIO * before else pose
     states = _visibility(query, reference, pose, samples, ignored)
-    if (conflict := (states > 0).sum() / max((states >= 0).sum(), 1)) > _MOST_CONFLICT:
+    if (conflict := (states > 0).sum() / max((states >= 0).sum(), 1)) > _MAX_DEPTH_CONFLICT:
         raise NoPose(f"{conflict:.0%} of the depth contradicts the images; it may not be aligned with them")
 
     covariance = _covariance(pose, by_image)
     sigma = math.sqrt(np.linalg.eigvalsh(covariance[3:, 3:])[-1])
-    if not sigma < _LOOSEST + _CALIBRATION_ERROR * distance_of(pose):
+    if not sigma < _MAX_TRANSLATION_SIGMA + _CALIBRATION_ERROR * distance_of(pose):
         raise NoPose(f"the pose is uncertain by {sigma:.2f} m: what both cameras see is too small or too far away")
     agreeing = np.isin(np.arange(PATCHES), at(query.patches, found.query))
     if ignored.mean() > 0.5 and agreeing.reshape(ROWS, COLUMNS).any(0).mean() < 0.5:
@@ -128,21 +140,22 @@ def _refine(query: Scene, reference: Scene, pose: np.ndarray, ignored: np.ndarra
 def _visibility(
     query: Scene, reference: Scene, pose: np.ndarray, pixels: np.ndarray, ignored: np.ndarray
 ) -> np.ndarray:
-    """0 for a point that the reference sees too, -1 if it cannot, and 1 if it looks straight through it."""
+    """For each pixel of the query: 0 if the reference sees its point too, -1 if it cannot, 1 if it sees through it."""
     there, inverse_depth = carried(query, reference, pose, pixels)
     measured = at(reference.surface, there)
     shown = reference.holds(there, 4) & ~ignored[at(query.patches, pixels)] & ~ignored[at(reference.patches, there)]
-    gap = (inverse_depth - measured) / (0.15 * measured + 0.01)
+    gap = (inverse_depth - measured) / (_RELATIVE_DEPTH_TOLERANCE * measured + _ABSOLUTE_DEPTH_TOLERANCE)
     return np.where(shown & (measured > 0), (gap > 1) * 1 - (gap < -2), -1)
 
 
 def _require(count: int, least: int) -> None:
     if count < least:
-        raise NoPose(f"{count} corners fit one pose, and {_LEAST_CORNERS} are needed")
+        raise NoPose(f"{count} corners fit one pose, and {_MIN_INLIERS} are needed")
 
 
 def _covariance(pose: np.ndarray, by_image: Fit) -> np.ndarray:
+    """The sum of image noise, the disagreement of depth with the images, calibration error and a floor."""
     noise = np.linalg.inv(_INDEPENDENT_POINTS * by_image.image_information + 1e-6 * np.eye(6))
     doubt = gtsam.Pose3.Logmap(gtsam.Pose3(between(pose, by_image.reference_T_query)))
     motion = np.repeat([angle_of(pose), distance_of(pose)], 3)
-    return noise + np.outer(doubt, doubt) + np.diag((_CALIBRATION_ERROR * motion) ** 2 + _LEAST_SIGMA**2)
+    return noise + np.outer(doubt, doubt) + np.diag((_CALIBRATION_ERROR * motion) ** 2 + _MIN_SIGMAS**2)

@@ -11,9 +11,15 @@ from vpr_audit_ros.geometry.cameras import flaw_of_camera, have_one_shape, matri
 from vpr_audit_ros.images.codec import Picture, decode, decode_depth
 from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS, Camera, Keyframe
 
-_PIXELS = 140_000
-_CORNERS = 400
-_CONTRAST_RADIUS, _NOISE, _SOFTNESS = 21, 6.0, 1.0
+_MAX_PIXELS = 140_000
+"""A larger image is scaled down to this area."""
+_MAX_CORNERS = 400
+_CONTRAST_WINDOW = 21
+"""The side of the window over which brightness and contrast are normalised, in pixels."""
+_NOISE_FLOOR = 6.0
+"""In grey levels. It is added to the local contrast, so that noise on a blank wall is not amplified."""
+_BLUR_SIGMA = 1.0
+"""In pixels."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +33,12 @@ class Scene:
 
     @cached_property
     def texture(self) -> np.ndarray:
-        """With one brightness and contrast everywhere, and a little soft, so that light and blur do not matter."""
-        window = _CONTRAST_RADIUS, _CONTRAST_RADIUS
-        detail = cv2.GaussianBlur(self.grey.astype(np.float32), (0, 0), _SOFTNESS) - cv2.blur(self.grey, window)
-        return np.clip(128 + 50 * detail / (np.sqrt(cv2.blur(detail**2, window).clip(0)) + _NOISE), 0, 255).astype(
-            np.uint8
-        )
+        """The image, slightly blurred and locally normalised round 128, so that lighting and blur matter little."""
+        window = _CONTRAST_WINDOW, _CONTRAST_WINDOW
+        detail = cv2.GaussianBlur(self.grey.astype(np.float32), (0, 0), _BLUR_SIGMA) - cv2.blur(self.grey, window)
+        return np.clip(
+            128 + 50 * detail / (np.sqrt(cv2.blur(detail**2, window).clip(0)) + _NOISE_FLOOR), 0, 255
+        ).astype(np.uint8)
 
     @cached_property
     def surface(self) -> np.ndarray:
@@ -45,12 +51,12 @@ class Scene:
     @cached_property
     def corners(self) -> np.ndarray:
         usable = (self.inverse_depth > 0).astype(np.uint8)
-        found = cv2.goodFeaturesToTrack(self.texture, _CORNERS, 0.05, 9, mask=usable, blockSize=7)
+        found = cv2.goodFeaturesToTrack(self.texture, _MAX_CORNERS, 0.05, 9, mask=usable, blockSize=7)
         return np.empty((0, 2), np.float32) if found is None else found[:, 0]
 
     @cached_property
     def sift(self) -> tuple[np.ndarray, np.ndarray]:
-        """Pixels and descriptors."""
+        """Keypoints in pixels, and their RootSIFT descriptors."""
         even = cv2.createCLAHE(2.0, (4, 4)).apply(self.grey)
         keypoints, descriptors = cv2.SIFT_create(1200, contrastThreshold=0.02).detectAndCompute(even, None)
         if not keypoints:
@@ -59,17 +65,18 @@ class Scene:
 
     @cached_property
     def patch_centres(self) -> np.ndarray:
-        """NaN for one that undistortion has pushed out of the image."""
+        """In pixels. NaN for a patch that undistortion has pushed out of the image."""
         rows, columns = np.indices(self.grey.shape)[:, ::2, ::2].reshape(2, -1)
         owners = self.patches[rows, columns]
         sums = np.stack([np.bincount(owners, weights, PATCHES) for weights in (columns, rows, None)], 1)
         return sums[:, :2] / np.where(sums[:, 2:] > 0, sums[:, 2:], np.nan)
 
     def rays(self, pixels: np.ndarray) -> np.ndarray:
-        """With a z of 1."""
+        """The pixels' viewing rays in the camera's frame, scaled to z = 1."""
         return np.column_stack([(pixels - self.matrix[:2, 2]) / self.matrix.diagonal()[:2], np.ones(len(pixels))])
 
     def holds(self, pixels: np.ndarray, margin: int = 0) -> np.ndarray:
+        """Which pixels lie inside the image."""
         return ((pixels >= margin) & (pixels <= np.subtract(self.grey.shape[::-1], 1 + margin))).all(1)
 
 
@@ -98,7 +105,7 @@ def _scene(image: Picture, depth: Picture | None, camera: Camera) -> Scene:
     height, width = grey.shape
     if camera.width and camera.height and not have_one_shape((width, height), (camera.width, camera.height)):
         raise NoPose(f"the calibration is for {camera.width}x{camera.height}, and the image has another shape")
-    scale = min((_PIXELS / grey.size) ** 0.5, 1)
+    scale = min((_MAX_PIXELS / grey.size) ** 0.5, 1)
     size = round(width * scale), round(height * scale)
     metres = np.zeros_like(grey, np.float32) if depth is None else decode_depth(depth)
     if not have_one_shape(metres.shape, grey.shape):

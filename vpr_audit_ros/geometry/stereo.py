@@ -16,10 +16,16 @@ from vpr_audit_ros.geometry.cameras import (
 from vpr_audit_ros.images.codec import KEYFRAME_SIDE, RawImage, decode, encode_jpeg, shrink
 from vpr_audit_ros.types import Camera, Frame
 
-_SIDE, _BLOCK = 640, 5
+_MATCHING_SIDE = 640
+"""Images are shrunk to this longer side for stereo matching, in pixels."""
+_BLOCK_SIZE = 5
+"""The side of the matcher's window, in pixels."""
 _DISPARITIES = 80
-_LEAST_DISPARITY = 1.0
-_WIDEST_BASELINE = 5.0
+"""The range searched, in pixels. It sets the nearest depth that can be measured."""
+_MIN_DISPARITY = 1.0
+"""In pixels. A point with less is too far away to get a depth."""
+_MAX_BASELINE = 5.0
+"""In metres. A wider one is taken for a mistake of units."""
 
 
 def baseline_of(left: Camera, right: Camera) -> float:
@@ -35,14 +41,16 @@ def flaw_of_rig(left: Camera, right: Camera) -> str:
     baseline = baseline_of(left, right)
     if not (left.projection and right.projection and baseline):
         return "the stereo pair has no baseline: the right camera's P must hold -fx times the baseline, in P[0, 3]"
-    if not 0 < baseline < _WIDEST_BASELINE:
+    if not 0 < baseline < _MAX_BASELINE:
         return f"the stereo baseline is {baseline:.3g} m; the cameras may be swapped, or the unit may not be metres"
     return ""
 
 
 def as_rectifiable_pair(left: Camera, right: Camera, right_T_left: np.ndarray) -> tuple[Camera, Camera]:
-    """With the R and P that a CameraInfo would have. Both get the left camera's matrix, so a pair that is rectified
-    already stays as it is."""
+    """The two cameras, with the R and P that their CameraInfos would have.
+
+    Both P get the left camera's matrix, so a pair that is rectified already stays as it is.
+    """
     matrix, offset = np.reshape(left.matrix, (3, 3)).astype(float), right_T_left[:3, 3:].copy()
     if abs(offset[0, 0]) <= abs(offset[1, 0]):
         raise ValueError("the two cameras do not sit side by side")
@@ -72,10 +80,10 @@ def with_stereo_depth(frame: Frame) -> Frame:
         images = [rectified(image, camera) for image, camera in zip(images, (left, right), strict=True)]
         mounting = None if frame.base_T_camera is None else frame.base_T_camera @ camera_T_rectified(left)
         frame = replace(frame, image=encode_jpeg(images[0]), base_T_camera=mounting)
-    greys = [cv2.cvtColor(shrink(image, _SIDE), cv2.COLOR_RGB2GRAY) for image in images]
+    greys = [cv2.cvtColor(shrink(image, _MATCHING_SIDE), cv2.COLOR_RGB2GRAY) for image in images]
     first, second = (matrix_for(rectified_camera(each), greys[0].shape[::-1]) for each in (left, right))
     disparity = _disparity(*greys) - (first[0, 2] - second[0, 2])
-    metres = first[0, 0] * baseline_of(left, right) / np.where(disparity >= _LEAST_DISPARITY, disparity, np.inf)
+    metres = first[0, 0] * baseline_of(left, right) / np.where(disparity >= _MIN_DISPARITY, disparity, np.inf)
     return replace(frame, depth=RawImage.of("32FC1", metres.astype("f4")), depth_scale=0, camera=rectified_camera(left))
 
 
@@ -85,12 +93,12 @@ def _is_raw(camera: Camera) -> bool:
 
 
 def _disparity(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """NaN where there is none."""
+    """In pixels, for the left image. NaN where there is no match."""
     matcher = cv2.StereoSGBM_create(
         numDisparities=_DISPARITIES,
-        blockSize=_BLOCK,
-        P1=8 * _BLOCK**2,
-        P2=32 * _BLOCK**2,
+        blockSize=_BLOCK_SIZE,
+        P1=8 * _BLOCK_SIZE**2,
+        P2=32 * _BLOCK_SIZE**2,
         disp12MaxDiff=1,
         preFilterCap=31,
         uniquenessRatio=10,

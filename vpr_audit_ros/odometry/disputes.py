@@ -1,8 +1,9 @@
-"""Runs of strong closures that all contradict odometry in one way: either it is wrong, or the place has a twin.
+"""Runs of strong closures that agree with each other but contradict odometry.
 
-Odometry is overruled only if an ordinary fault of it explains the whole run, and the run is long beside the stretch
-on which that fault must lie. A twin seldom does both: it is no rotation about a point of the robot's own track, and
-it is short beside the way that leads to it.
+Either the odometry is wrong, or the robot is at a twin: another place that looks the same. Odometry is overruled only
+if an ordinary fault of it explains the whole run, and the run is long compared with the stretch of odometry in which
+that fault must lie. A twin seldom passes both tests: a small rotation about a point of the robot's track rarely maps
+it onto the original, and it is short compared with the path that leads to it.
 """
 
 import math
@@ -18,17 +19,32 @@ from vpr_audit_ros.odometry.links import Link
 from vpr_audit_ros.odometry.place_graph import PlaceGraph
 from vpr_audit_ros.odometry.uncertain import UncertainPose
 
-_LEAST_CLOSURES, _LEAST_METRES, _LEAST_SHARE = 8, 2.0, 0.6
-_MOST_RUNS, _VAGUE = 3, 0.5
-_SLIP_ANGLE, _SLIP_METRES = math.radians(10), 0.2
+_MIN_RUN_CLOSURES = 8
+"""A run with fewer closures may be chance."""
+_MIN_RUN_METRES = 2.0
+"""The robot must travel this far during a run before it can overrule odometry."""
+_MIN_RUN_SHARE = 0.6
+"""It must also travel this share of the length of the odometry that no closure has checked."""
+_MAX_RUNS = 3
+"""How many competing runs are followed at once."""
+_MAX_TRANSLATION_SIGMA = 0.5
+"""In metres. Poses looser than this agree with each other by chance."""
+_SLIP_ROTATION_SIGMA = math.radians(10)
+"""The rotation error of one slip, in radians."""
+_SLIP_TRANSLATION_SIGMA = 0.2
+"""The translation error of one slip, in metres."""
 _SLIP_LEVEL = 0.95
-"""Stricter than the test itself, as a slip is free to choose its place and its angle."""
+"""The chi2 test's confidence level once a slip is assumed. It is strict, as the slip is fitted to the run."""
 _SLIP_PLACES = 32
-_ANYWHERE = math.pi**2, 100.0**2
+"""How many points along a stretch of odometry are tried as the place of a slip."""
+_LOST_VARIANCES = math.pi**2, 100.0**2
+"""Of rotation (rad²) and translation (m²), so large that the robot could be anywhere."""
 
 
 @dataclass(eq=False)
 class Run:
+    """Closures that each agree with the one before, and contradict odometry."""
+
     first: Link
     previous: Link
     last: Link
@@ -46,28 +62,29 @@ class Disputes:
 
     @property
     def longest(self) -> Run | None:
-        return max((run for run in self._runs if run.count >= _LEAST_CLOSURES), key=_count, default=None)
+        return max((run for run in self._runs if run.count >= _MIN_RUN_CLOSURES), key=_count, default=None)
 
     def clear(self) -> None:
         self._runs = []
 
     def hear(self, link: Link, agree: Callable[[Link, Link], bool]) -> Run:
+        """Add a closure to the run whose last closure it agrees with, or else start a run. Returns that run."""
         self._runs = [run for run in self._runs if run.last.query.track == link.query.track]
         for run in self._runs:
             if run.last.query.stamp < link.query.stamp and agree(run.last, link):
                 run.previous, run.last, run.count = run.last, link, run.count + 1
                 return run
-        self._runs = [Run(link, link, link), *sorted(self._runs, key=_count, reverse=True)[: _MOST_RUNS - 1]]
+        self._runs = [Run(link, link, link), *sorted(self._runs, key=_count, reverse=True)[: _MAX_RUNS - 1]]
         return self._runs[0]
 
     def fault_behind(self, run: Run, graph: PlaceGraph) -> tuple[Drift, str] | None:
         """The mildest fault of the odometry that explains the run, if the run is long enough to prove one."""
-        if run.count < _LEAST_CLOSURES or any(_is_vague(link) for link in (run.first, run.previous, run.last)):
+        if run.count < _MIN_RUN_CLOSURES or any(_is_vague(link) for link in (run.first, run.previous, run.last)):
             return None
         assert run.first.reference is not None
         _, before_reference, before_query = graph.way(run.first.reference, run.first.query)
         unchecked = before_reference.metres_to(run.first.reference) + before_query.metres_to(run.first.query)
-        if run.metres < max(_LEAST_SHARE * unchecked, _LEAST_METRES):
+        if run.metres < max(_MIN_RUN_SHARE * unchecked, _MIN_RUN_METRES):
             return None
         for drift, level, fault in self._faults(run.first, graph):
             if all(_chi2(link, graph, drift) <= link.limit(level) for link in (run.first, run.last)):
@@ -75,6 +92,7 @@ class Disputes:
         return None
 
     def _faults(self, link: Link, graph: PlaceGraph) -> Iterator[tuple[Drift, float, str]]:
+        """Mildest first: each drift model to try, the confidence level of its test, and the fault in words."""
         lenient = replace(graph.drift, trusts_covariance=False)
         yield graph.drift, self._level, "it has drifted more than earlier closures led to expect"
         yield lenient, self._level, "its covariance is overconfident, so the drift settings now stand in for that"
@@ -85,13 +103,12 @@ class Disputes:
 
 
 def lost_before(run: Run, drift: Drift) -> Drift:
-    """On the operator's word: the odometry says nothing of how the robot came to the run's start."""
-    return replace(drift, slips=(*drift.slips, Slip(run.first.query, _ANYWHERE)))
+    """The drift model for when the operator overrules odometry: the robot was lost just before the run."""
+    return replace(drift, slips=(*drift.slips, Slip(run.first.query, _LOST_VARIANCES)))
 
 
 def _is_vague(link: Link) -> bool:
-    """Poses that are so loose agree with each other by chance."""
-    return link.metric and link.measured.covariance[3:, 3:].max() > _VAGUE**2
+    return link.metric and link.measured.covariance[3:, 3:].max() > _MAX_TRANSLATION_SIGMA**2
 
 
 def _count(run: Run) -> int:
@@ -104,7 +121,7 @@ def _chi2(link: Link, graph: PlaceGraph, drift: Drift) -> float:
 
 
 def _likeliest_slips(link: Link, graph: PlaceGraph, drift: Drift) -> Iterator[Slip]:
-    """The best place for one on the way to the query, and then on the way to the reference."""
+    """The slip that best explains the closure on the way to its query, then the best on the way to its reference."""
     assert link.reference is not None
     predicted, before_reference, before_query = graph.way(link.reference, link.query, drift)
     for start, end, query_T_end in (
@@ -122,5 +139,6 @@ def _likeliest_slips(link: Link, graph: PlaceGraph, drift: Drift) -> Iterator[Sl
 def _slips_between(a: Fix, b: Fix, drift: Drift) -> list[Slip]:
     first, last = sorted((a, b), key=lambda fix: fix.stamp)
     places = [*drift.fixes.some_between(first, last, _SLIP_PLACES), last]
-    misplaced = _SLIP_ANGLE * first.metres_to(last) / len(places)
-    return [Slip(place, (_SLIP_ANGLE**2, _SLIP_METRES**2 + misplaced**2)) for place in places]
+    # The real slip may lie between two of the places tried, which adds an error of translation.
+    misplaced = _SLIP_ROTATION_SIGMA * first.metres_to(last) / len(places)
+    return [Slip(place, (_SLIP_ROTATION_SIGMA**2, _SLIP_TRANSLATION_SIGMA**2 + misplaced**2)) for place in places]

@@ -23,40 +23,55 @@ CREATE TABLE IF NOT EXISTS latest (row INTEGER PRIMARY KEY, track, stamp, gap, n
 CREATE TABLE IF NOT EXISTS runs (run TEXT, track INTEGER, PRIMARY KEY (run, track));
 """
 _TOLERANCES = [math.radians(0.1)] * 3 + [0.005] * 3
-_FARTHEST_APART = 1.0
-_ROWS_A_SECOND, _BURST = 5, 100
-"""Noisy odometry never lies on a line, and would fill the disk."""
-_ENDLESS = 2**62
-STATED, WORST, TRAVELLED = slice(0, 2), slice(2, 4), 4
+"""The error allowed in an interpolated fix: radians about each axis, then metres along each."""
+_MAX_SPACING = 1.0
+"""In metres travelled. A fix is kept this often even on a straight line."""
+_MAX_ROWS_PER_SECOND = 5
+"""On average. Noisy odometry never lies on a line, and would fill the disk."""
+_BURST_ROWS = 100
+"""How many rows may be written in a burst above that rate."""
+_ENDLESS_GAP = 2**62
+"""In nanoseconds. Longer than any `max_gap`, so nothing is interpolated across it."""
+STATED = slice(0, 2)
+"""In `Fix.sums`: the variances of rotation and translation as the odometry states them, capped at WORST."""
+WORST = slice(2, 4)
+"""In `Fix.sums`: the same two variances by the drift settings."""
+TRAVELLED = 4
+"""In `Fix.sums`: the path's length in metres."""
 
 
 @dataclass(frozen=True, eq=False)
 class Fix:
-    """Where the robot was. A track ends only where nothing links it to the next: a new day, or time running back."""
+    """The robot's pose by odometry at one time.
+
+    A track is a stretch of continuous odometry. It ends only where nothing links it to the next, as on a new day or
+    when time runs back.
+    """
 
     track: int
     stamp: int
     pose: np.ndarray
     sums: np.ndarray
-    """Since the track began: the variances of rotation and translation as STATED and at WORST, and metres TRAVELLED."""
+    """Totals since the track began, indexed by STATED, WORST and TRAVELLED."""
     gap: int = 0
-    """Since the sample before it."""
+    """Nanoseconds since the sample before it."""
 
     def metres_to(self, other: "Fix") -> float:
         return abs(float(other.sums[TRAVELLED] - self.sums[TRAVELLED]))
 
 
 class _Corridor:
-    """The straight lines from a fix that pass near all the later ones, as bounds on their slope."""
+    """Swinging-door compression: the range of constant velocities from `start` that pass near every later fix."""
 
     def __init__(self, start: Fix) -> None:
         self.start, self._from_start = start, gtsam.Pose3(start.pose)
         self._lowest, self._highest = [-math.inf] * 6, [math.inf] * 6
 
     def admits(self, fix: Fix) -> bool:
+        """Whether interpolating from `start` to this fix reproduces those between. It also narrows the range."""
         step, time = self._from_start.between(gtsam.Pose3(fix.pose)), fix.stamp - self.start.stamp
         change = [*gtsam.Rot3.Logmap(step.rotation()).tolist(), *step.translation().tolist()]
-        fits = self.start.metres_to(fix) <= _FARTHEST_APART
+        fits = self.start.metres_to(fix) <= _MAX_SPACING
         for axis, (value, tolerance) in enumerate(zip(change, _TOLERANCES, strict=True)):
             fits = fits and self._lowest[axis] <= value / time <= self._highest[axis]
             self._lowest[axis] = max(self._lowest[axis], (value - tolerance) / time)
@@ -76,7 +91,7 @@ class FixStore:
         self.source_pose = np.eye(4)
         """The latest fix as the odometry gave it, to tell after a restart whether that has carried on."""
         self._corridor: _Corridor | None = None
-        self._credit, self._saved, self._has_lost_rows = float(_BURST), 0, False
+        self._credit, self._saved, self._has_lost_rows = float(_BURST_ROWS), 0, False
         self._upgrade(worst_of)
         if found := self._db.execute("SELECT track, stamp, gap, numbers, source_pose FROM latest").fetchone():
             self.latest, self.source_pose = _read(*found[:4]), _pose(np.frombuffer(found[4], "<f8"))
@@ -85,8 +100,8 @@ class FixStore:
 
     def add(self, fix: Fix, source_pose: np.ndarray, is_break: bool = False) -> None:
         """`is_break` says that nothing may be interpolated across the step to it."""
-        if self._has_lost_rows:  # as to a full disk; nothing may be interpolated across them either
-            self.latest, fix = None, replace(fix, gap=_ENDLESS)
+        if self._has_lost_rows:  # the last add() failed, as on a full disk; do not interpolate across the hole
+            self.latest, fix = None, replace(fix, gap=_ENDLESS_GAP)
         self._has_lost_rows = True
         if self._add(fix, source_pose, is_break) or abs(fix.stamp - self._saved) >= SECOND:
             self._save()
@@ -122,7 +137,7 @@ class FixStore:
         return self._select("track = ? AND stamp > ? AND stamp < ? ORDER BY stamp", track, after, before)
 
     def some_between(self, start: Fix, end: Fix, most: int) -> list[Fix]:
-        """Evenly spread, at a cost that does not grow with the distance."""
+        """Up to `most` stored fixes between two, evenly spread. The cost does not grow with the distance."""
         query = "SELECT row FROM kept WHERE track = ? AND stamp > ? AND stamp < ? ORDER BY stamp {} LIMIT 1"
         first, last = (
             self._db.execute(query.format(order), (end.track, start.stamp, end.stamp)).fetchone()
@@ -141,7 +156,7 @@ class FixStore:
             self._db.execute("INSERT OR IGNORE INTO runs VALUES (?, ?)", (run, track))
 
     def forget_runs(self, runs: Collection[str]) -> None:
-        """And the tracks that no other run was on."""
+        """Also deletes the tracks that no other run was on."""
         with self._db:
             tracks = {track for run in runs for track in self.tracks_of(run)}
             self._db.executemany("DELETE FROM runs WHERE run = ?", [(run,) for run in runs])
@@ -157,7 +172,7 @@ class FixStore:
             for each in filter(None, (last, fix)):
                 self._keep(each)
         else:
-            self._credit = min(self._credit + _ROWS_A_SECOND * fix.gap / SECOND, _BURST)
+            self._credit = min(self._credit + _MAX_ROWS_PER_SECOND * fix.gap / SECOND, _BURST_ROWS)
             if not corridor.admits(fix) and self._credit >= 1 and last is not corridor.start:
                 self._credit -= 1
                 self._keep(last).admits(fix)

@@ -1,4 +1,4 @@
-"""A closure, placed on the odometry."""
+"""A closure with its two ends located on the odometry, and its chi2 test."""
 
 import math
 from dataclasses import dataclass
@@ -11,9 +11,10 @@ from vpr_audit_ros.odometry.fixes import Fix
 from vpr_audit_ros.odometry.uncertain import UncertainPose, isotropic
 from vpr_audit_ros.types import Closure
 
-_FACING = math.radians(15)
-_BEHIND = 0.01
-"""The share of its variance that a step keeps on the side to which two views say that it did not go."""
+_FACING_SIGMA = math.radians(15)
+"""In radians. The rotation's sigma for a closure that has no pose, but whose cameras faced much the same way."""
+_BACKWARD_VARIANCE_SHARE = 0.01
+"""Two views give a translation's direction only. Against that direction, its variance shrinks to this share."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +30,18 @@ class Link:
         return self.closure.pose is not None
 
     def limit(self, level: float) -> float:
+        """The largest chi2 that passes at a confidence level. With no rotation known, 3 degrees of freedom remain."""
         return float(chdtri(6 if self.closure.constraint or self.closure.faces_alike else 3, 1 - level))
 
     def chi2_at(self, predicted: UncertainPose) -> float:
+        """How far the closure is from a predicted reference_T_query, as a squared Mahalanobis distance."""
         measured, ahead = self.measured, self.closure.bearing.ahead if self.closure.bearing else None
-        if self.closure.faces_alike:  # too rough to go into a graph, where many would add up to a measurement
-            measured = UncertainPose(measured.pose, np.minimum(measured.covariance, isotropic(_FACING**2, math.inf)))
+        if self.closure.faces_alike:  # for this test only: in a graph, many such guesses would add up to certainty
+            measured = UncertainPose(
+                measured.pose, np.minimum(measured.covariance, isotropic(_FACING_SIGMA**2, math.inf))
+            )
         if ahead is not None and gtsam.Pose3.Logmap(measured.pose.between(predicted.pose))[3:] @ ahead < 0:
             squeeze = np.eye(6)
-            squeeze[3:, 3:] -= (1 - _BEHIND**0.5) * np.outer(ahead, ahead)
+            squeeze[3:, 3:] -= (1 - _BACKWARD_VARIANCE_SHARE**0.5) * np.outer(ahead, ahead)
             measured = UncertainPose(measured.pose, squeeze @ measured.covariance @ squeeze.T)
         return predicted.chi2(measured)

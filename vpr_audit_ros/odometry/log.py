@@ -1,4 +1,4 @@
-"""Odometry as one continuous track with a growing uncertainty, whatever the source does."""
+"""Odometry as one continuous track with a growing uncertainty, across the source's resets and gaps."""
 
 import math
 
@@ -10,8 +10,20 @@ from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.timeline import Jump, Timeline
 from vpr_audit_ros.types import SECOND, TIME_JUMP, KeyframeRef, OdometrySample
 
-_RESTART_GAP = 60 * SECOND
-_TOP_SPEED, _TOP_ACCELERATION, _TOP_TURN_RATE = 50.0, 8.0, 6.0
+_MAX_RESTART_GAP = 60 * SECOND
+"""After a restart, the stored track is continued only if odometry resumes within this time."""
+_MAX_SPEED = 50.0
+"""In m/s. A step beyond this limit or the next two is a reset of the odometry, not motion."""
+_MAX_ACCELERATION = 8.0
+"""In m/s²."""
+_MAX_TURN_RATE = 6.0
+"""In rad/s."""
+_JUMP_METRES = 0.5
+"""How far a step may exceed those limits, as odometry makes small corrections."""
+_JUMP_RADIANS = 0.5
+"""The same for its rotation."""
+_JUMP_TO_ORIGIN_METRES = 0.2
+"""A tighter margin for a step that lands exactly on the origin, where odometry restarts."""
 _RESET_VARIANCE = 9999.0
 """What RTAB-Map's odometry reports on the first message after a reset."""
 
@@ -102,7 +114,7 @@ class OdometryLog:
     def _resumable(self, stored: Fix, sample: OdometrySample) -> OdometrySample | None:
         """The last sample before a restart, if the source has carried on from it."""
         last = OdometrySample(stored.stamp, self.fixes.source_pose, math.inf, math.inf, sample.frame_id)
-        is_soon = 0 < sample.stamp - last.stamp < _RESTART_GAP
+        is_soon = 0 < sample.stamp - last.stamp < _MAX_RESTART_GAP
         return (
             last
             if is_soon and not self._is_reset(last, sample, between(last.odom_T_base, sample.odom_T_base))
@@ -110,7 +122,7 @@ class OdometryLog:
         )
 
     def _step(self, previous: OdometrySample, sample: OdometrySample) -> tuple[np.ndarray, list[float]]:
-        """And what it adds to a fix's sums."""
+        """The motion between two samples, and what it adds to `Fix.sums`."""
         seconds, step = (sample.stamp - previous.stamp) / SECOND, between(previous.odom_T_base, sample.odom_T_base)
         if self._is_reset(previous, sample, step):
             # The frame moved, not the robot: it is still about where it was.
@@ -119,7 +131,7 @@ class OdometryLog:
             return np.eye(4), [*doubt, *doubt, 0]
         rotation, translation, distance = worst = self._worst_of(step)
         self._speed = distance / seconds
-        # Sources report zero, a constant or a placeholder as often as the truth. Only growth says anything.
+        # Sources report zero, a constant or a placeholder as often as the truth. Only a variance's growth counts.
         turned = sample.rotation_variance - previous.rotation_variance
         moved = sample.translation_variance - previous.translation_variance
         return step, [
@@ -135,13 +147,13 @@ class OdometryLog:
 
     def _is_reset(self, previous: OdometrySample, sample: OdometrySample, step: np.ndarray) -> bool:
         seconds, distance = (sample.stamp - previous.stamp) / SECOND, distance_of(step)
-        speed = _TOP_SPEED if self._speed is None else min(self._speed + _TOP_ACCELERATION * seconds, _TOP_SPEED)
+        speed = _MAX_SPEED if self._speed is None else min(self._speed + _MAX_ACCELERATION * seconds, _MAX_SPEED)
         at_origin = distance_of(sample.odom_T_base) < 1e-3 and angle_of(sample.odom_T_base) < 1e-3
         coasted = 2 * (self._speed or 0) * seconds if seconds <= self._settings.odom_max_gap else 0
         return (
             sample.frame_id != previous.frame_id
             or sample.translation_variance - previous.translation_variance >= _RESET_VARIANCE / 2
-            or distance > 0.5 + speed * seconds
-            or angle_of(step) > 0.5 + _TOP_TURN_RATE * seconds
-            or (at_origin and distance > 0.2 + coasted)
+            or distance > _JUMP_METRES + speed * seconds
+            or angle_of(step) > _JUMP_RADIANS + _MAX_TURN_RATE * seconds
+            or (at_origin and distance > _JUMP_TO_ORIGIN_METRES + coasted)
         )

@@ -1,4 +1,4 @@
-"""Fixes whose pose from some node of the gate's graph is known."""
+"""Pins: fixes attached to a node of the gate's graph by a known relative pose."""
 
 import bisect
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Pin:
 
 
 class Pins:
-    """Of one track. They are kept as flat tuples, as a day's worth of objects makes the garbage collector pause."""
+    """One track's pins, by stamp. They are flat tuples, as a day's worth of objects would stall garbage collection."""
 
     def __init__(self) -> None:
         self._packed: list[tuple[int, int, np.ndarray]] = []
@@ -37,7 +37,7 @@ class Pins:
         return pin
 
     def around(self, fix: Fix) -> list[Pin]:
-        """The last one up to a fix, and the first after it."""
+        """The last pin at or before a fix, and the first after it, where they exist."""
         after, found = bisect.bisect_right(self._packed, fix.stamp, key=itemgetter(0)), []
         for stamp, key, numbers in self._packed[max(after - 1, 0) : after + 1]:
             pose, offset = numbers[:32].reshape(2, 4, 4)

@@ -1,6 +1,7 @@
-"""What the gate believes of the map. It grows with the ground covered, and not with the time spent on it.
+"""The gate's sparse pose graph. It grows with the ground covered, and not with the time spent on it.
 
-Only the ends of closures become nodes. Once a place is well known, a new visit is merely pinned to its old node.
+Nodes are added only for closures: at their ends, and a few along the loop. Once a place is well known, a new visit adds
+no node. It is pinned instead: its pose relative to the old node is recorded, outside the optimization.
 """
 
 import math
@@ -15,14 +16,18 @@ from vpr_audit_ros.odometry.pins import Pin, Pins
 from vpr_audit_ros.odometry.solver import Solver
 from vpr_audit_ros.odometry.uncertain import UncertainPose
 
-_TIGHT = np.repeat([math.radians(2), 0.25], 3) ** 2
-"""A fix that odometry ties better than this to some pin needs no node of its own."""
-_PINNABLE = 4 * _TIGHT
-"""A pin forgets the odometry that led to it, so a looser closure than this would lose more than it gives."""
-_METRES_A_NODE, _MOST_ON_THE_WAY = 8.0, 16
-_ADRIFT = math.radians(6)
-_LEAST_INFORMATION = 1.0
-"""In nats."""
+_NEAR_VARIANCES = np.repeat([math.radians(2), 0.25], 3) ** 2
+"""Per axis, in rad² and m². A fix that odometry ties to a pin better than this needs no node of its own."""
+_PIN_VARIANCES = 4 * _NEAR_VARIANCES
+"""A pin replaces the odometry that led to it, so one looser than this would lose more than it gives."""
+_NODE_SPACING = 8.0
+"""Metres of path between the nodes that are added along a loop."""
+_MAX_NODES_ON_THE_WAY = 16
+"""How many of those one closure may add."""
+_ADRIFT_SIGMA = math.radians(6)
+"""In radians. A fix is adrift when its rotation from its pin's node is less certain than this."""
+_MIN_INFORMATION_GAIN = 1.0
+"""In nats. A closure that tells the graph less becomes a pin instead of an edge."""
 _AT_THE_NODE = UncertainPose(gtsam.Pose3(), np.zeros((6, 6)))
 
 
@@ -43,7 +48,10 @@ class PlaceGraph:
         return self.way(a, b, drift)[0]
 
     def way(self, a: Fix, b: Fix, drift: Drift | None = None) -> tuple[UncertainPose, Fix, Fix]:
-        """Also where the odometry that it rests on begins, for each end. No closure has checked those stretches."""
+        """a_T_b by odometry alone or through the graph, whichever is more certain.
+
+        Also returns the fixes from which odometry leads to `a` and to `b`. No closure has checked those stretches.
+        """
         drift, ways = drift or self.drift, []
         if a.track == b.track:
             ways.append((drift.between(a, b), a, a))
@@ -54,30 +62,30 @@ class PlaceGraph:
         return min(ways, key=lambda way: way[0].entropy)
 
     def add_closure(self, reference: Fix, query: Fix, reference_T_query: UncertainPose) -> None:
-        may_pin = self.connected(reference, query) and _is_within(reference_T_query, _PINNABLE)
+        may_pin = self.connected(reference, query) and _is_within(reference_T_query, _PIN_VARIANCES)
         if may_pin and self._is_adrift(reference) and not self._is_adrift(query):
             key, offset = self._node_near(query)
             self._pin(Pin(reference, key, offset @ reference_T_query.inverse()))
             return
         known, node_T_reference = self._node_near(reference)
         node_T_query = node_T_reference @ reference_T_query
-        if may_pin and not self._tells_the_map(query, known, node_T_query):
+        if may_pin and not self._is_informative(query, known, node_T_query):
             self._pin(Pin(query, known, node_T_query))
         else:
-            self._solver.add_edge(known, self._node_at(query, _MOST_ON_THE_WAY), node_T_query)
+            self._solver.add_edge(known, self._node_at(query, _MAX_NODES_ON_THE_WAY), node_T_query)
         self._solver.settle()
 
     def _is_adrift(self, fix: Fix) -> bool:
         """So far from any pin that its odometry would tell the map little, and take many iterations to absorb."""
-        return not self._pins[fix.track] or self._attach(fix, self.drift)[1].covariance[:3, :3].max() > _ADRIFT**2
+        return not self._pins[fix.track] or self._attach(fix, self.drift)[1].covariance[:3, :3].max() > _ADRIFT_SIGMA**2
 
-    def _tells_the_map(self, query: Fix, known: int, node_T_query: UncertainPose) -> bool:
-        """Whether the way from the last pin to this closure says much that is new about the nodes at its ends."""
+    def _is_informative(self, query: Fix, known: int, node_T_query: UncertainPose) -> bool:
+        """Whether the odometry since the last pin, with this closure, adds enough to the graph to earn an edge."""
         last, last_T_query = self._attach(query, self.drift)
         if last.key == known:
-            return last.fix.metres_to(query) > _METRES_A_NODE
+            return last.fix.metres_to(query) > _NODE_SPACING
         edge = last_T_query @ node_T_query.inverse()
-        return self._solver.between(last.key, known).information_in(edge) > _LEAST_INFORMATION
+        return self._solver.between(last.key, known).information_in(edge) > _MIN_INFORMATION_GAIN
 
     def _attach(self, fix: Fix, drift: Drift) -> tuple[Pin, UncertainPose]:
         """The better of the pins before and after a fix, and the fix's pose from that one's node."""
@@ -85,20 +93,22 @@ class PlaceGraph:
         return min(found, key=lambda each: each[1].entropy)
 
     def _node_near(self, fix: Fix) -> tuple[int, UncertainPose]:
+        """A node for the fix, new if none is near enough, and the fix's pose from it."""
         if self._pins[fix.track]:
             pin, offset = self._attach(fix, self.drift)
-            # Pins hang on pins, so lap by lap they loosen. New nodes for that alone would soon copy the whole map.
-            if _is_within(self.drift.between(pin.fix, fix), _TIGHT) and _is_within(offset, _PINNABLE):
+            # A pin's offset from its node builds on an earlier pin's, so its covariance grows with every lap. The
+            # offset gets the looser limit, or repeated laps would soon duplicate every node.
+            if _is_within(self.drift.between(pin.fix, fix), _NEAR_VARIANCES) and _is_within(offset, _PIN_VARIANCES):
                 return pin.key, offset
         return self._node_at(fix, 0), _AT_THE_NODE
 
     def _node_at(self, fix: Fix, most: int) -> int:
-        """With up to so many more on the way there, so that a loop's correction is spread along it."""
+        """Add a node at the fix, and up to `most` on the way there to spread a loop's correction along it."""
         if not self._pins[fix.track]:
             return self._pin(Pin(fix, self._solver.add_root(fix.pose), _AT_THE_NODE)).key
         pin, _ = self._attach(fix, self.drift)
         first, last = sorted((pin.fix, fix), key=lambda each: each.stamp)
-        count = min(int(first.metres_to(last) / _METRES_A_NODE), most)
+        count = min(int(first.metres_to(last) / _NODE_SPACING), most)
         on_the_way = self.drift.fixes.some_between(first, last, count)
         for step in (*on_the_way[:: 1 if last is fix else -1], fix):
             key = self._solver.add_node(pin.key, pin.node_T_fix @ self.drift.between(pin.fix, step))

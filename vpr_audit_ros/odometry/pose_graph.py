@@ -11,7 +11,10 @@ from vpr_audit_ros.odometry.fixes import Fix
 from vpr_audit_ros.odometry.solver import Solver
 from vpr_audit_ros.odometry.uncertain import UncertainPose
 
-_NODE_DISTANCE, _NODE_ANGLE = 2.0, 0.5
+_NODE_DISTANCE = 2.0
+"""A new node is added after moving this many metres."""
+_NODE_ANGLE = 0.5
+"""Or after turning this many radians."""
 
 
 class PoseGraph:

@@ -1,4 +1,4 @@
-"""An incremental GTSAM graph of poses, in parts that closures may join."""
+"""An incremental (iSAM2) pose graph. It may have several connected components, which closures can join."""
 
 import gtsam
 import numpy as np
@@ -6,12 +6,19 @@ import numpy as np
 from vpr_audit_ros.odometry.uncertain import UncertainPose
 
 _ANCHOR = gtsam.noiseModel.Isotropic.Sigma(6, 1e-3)
+"""The noise of the prior that holds each component's root in place."""
+_RELINEARIZE_THRESHOLD = 0.05
+"""iSAM2 relinearizes a pose that has moved by more than this, in radians or metres."""
+_MAX_EXTRA_UPDATES = 3
+"""How many more iSAM2 iterations may follow the one that adds new factors."""
+_MAX_CACHED_MARGINALS = 1024
+"""Pairs of nodes whose relative pose is remembered until the graph changes."""
 
 
 class Solver:
     def __init__(self) -> None:
         self._roots: list[int] = []
-        """For each key, that of the node which holds its part in place."""
+        """For each node's key, the key of its component's root."""
         self._factors: list[gtsam.BetweenFactorPose3] = []
         self._relatives: dict[tuple[int, int], UncertainPose] = {}
         self._restart(gtsam.Values())
@@ -53,7 +60,7 @@ class Solver:
             return UncertainPose(gtsam.Pose3(), np.zeros((6, 6)))
         self._update()
         if (a, b) not in self._relatives:
-            self._relatives = {} if len(self._relatives) > 1024 else self._relatives
+            self._relatives = {} if len(self._relatives) > _MAX_CACHED_MARGINALS else self._relatives
             self._relatives[a, b] = self._marginal(a, b)
         return self._relatives[a, b]
 
@@ -61,7 +68,7 @@ class Solver:
         """Iterate a little more, as one step does not absorb a large correction."""
         if self._pending.size():
             self._update()
-            for _ in range(3):
+            for _ in range(_MAX_EXTRA_UPDATES):
                 if self._isam.update().getVariablesRelinearized() == 0:
                     break
 
@@ -87,7 +94,7 @@ class Solver:
         return UncertainPose(pose, jacobian @ covariance @ jacobian.T)
 
     def _join(self, a: int, b: int, a_T_b: UncertainPose) -> None:
-        """Move b's part of the map rigidly into a's frame; the solver would not converge from so far away."""
+        """Move b's component rigidly into a's frame; the solver would not converge from so far away."""
         kept, moved = self._roots[a], self._roots[b]
         shift = self.estimate(a).compose(a_T_b.pose).compose(self.estimate(b).inverse())
         values = gtsam.Values()
@@ -108,7 +115,7 @@ class Solver:
         parameters = gtsam.ISAM2Params()
         parameters.relinearizeSkip = 1
         parameters.setFactorization("QR")  # Cholesky fails on long chains, whose variances span many orders
-        parameters.setRelinearizeThreshold(0.05)
+        parameters.setRelinearizeThreshold(_RELINEARIZE_THRESHOLD)
         self._isam = gtsam.ISAM2(parameters)
         self._guesses, self._pending = values, self._whole_graph(values)
 

@@ -16,7 +16,7 @@ def isotropic(rotation_variance: float, translation_variance: float) -> np.ndarr
 
 
 def covariance_of(pose: RelativePose, settings: Settings) -> np.ndarray:
-    """A variance of zero says that it is not known, as with a planar lidar's height."""
+    """In ROS's order. A variance of zero means unknown, as with a planar lidar's height, and gets the default."""
     assumed = np.repeat([settings.pose_sigma, math.radians(settings.pose_angle_sigma)], 3) ** 2
     return (pose.covariance + pose.covariance.T) / 2 + np.diag(assumed * (pose.covariance.diagonal() == 0))
 
@@ -55,7 +55,7 @@ class UncertainPose:
         return float(np.linalg.slogdet(self.covariance)[1]) / 2
 
     def information_in(self, other: "UncertainPose") -> float:
-        """The nats that another estimate of this pose would add."""
+        """The information gain, in nats, from fusing another independent estimate of this pose."""
         return UncertainPose(self.pose, self.covariance + other.covariance).entropy - other.entropy
 
     def chi2(self, other: "UncertainPose") -> float:
