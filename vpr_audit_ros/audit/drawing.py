@@ -14,10 +14,23 @@ from vpr_audit_ros.types import COLUMNS, ROWS, Outcome, PatchMatches, Verdict
 
 MOST_LINES = 24
 """Every match gets a dot at both ends. More lines than this would hide the images."""
-_GREY, _HATCH = 128, (208, 208, 208)
-_WIDTH, _HEIGHT, _GAP = 560, 420, 8
-_FONT_SIZE, _LINE, _TEXT_LINES, _LINE_LENGTH = 16, 22, 4, 130
-_BANNERS = {Outcome.ACCEPT: (20, 110, 50), Outcome.REJECT: (160, 30, 30)}
+_IGNORED_GREY = 128
+"""The grey level to which ignored patches fade."""
+_HATCH_COLOUR = (208, 208, 208)
+"""Of the diagonal line across each, which tells it from a grey floor."""
+_WIDTH, _HEIGHT = 560, 420
+"""Of each image's panel, in pixels."""
+_GAP = 8
+"""Between the panels and round the text, in pixels."""
+_FONT_SIZE = 16
+"""In pixels."""
+_LINE_HEIGHT = 22
+"""In pixels."""
+_TEXT_LINES = 4
+"""In the banner: one for the verdict, and the rest for the reasoning."""
+_LINE_LENGTH = 130
+"""In characters."""
+_BANNER_COLOURS = {Outcome.ACCEPT: (20, 110, 50), Outcome.REJECT: (160, 30, 30)}
 
 
 def hue_of(patch: int) -> int:
@@ -27,13 +40,13 @@ def hue_of(patch: int) -> int:
 
 def draw_verdict(query: Picture, reference: Picture, verdict: Verdict) -> np.ndarray:
     """As RGB, always of one size."""
-    canvas = np.full((_HEIGHT + _TEXT_LINES * _LINE + _GAP, 2 * _WIDTH + _GAP, 3), 24, np.uint8)
+    canvas = np.full((_HEIGHT + _TEXT_LINES * _LINE_HEIGHT + _GAP, 2 * _WIDTH + _GAP, 3), 24, np.uint8)
     boxes = [_paste(canvas, image, left) for image, left in ((query, 0), (reference, _WIDTH + _GAP))]
     if verdict.evidence and (matches := verdict.evidence.patches):
         _grey_out(canvas, boxes[0], matches.ignored_in_query)
         _grey_out(canvas, boxes[1], matches.ignored_in_reference)
         _draw_matches(canvas, boxes, matches)
-    canvas[_HEIGHT:] = _BANNERS.get(verdict.outcome, (80, 80, 80))
+    canvas[_HEIGHT:] = _BANNER_COLOURS.get(verdict.outcome, (80, 80, 80))
     return _with_text(canvas, verdict)
 
 
@@ -58,8 +71,8 @@ def _points(box: np.ndarray, patches: np.ndarray, within: float = 0.5) -> list[l
 def _grey_out(canvas: np.ndarray, box: np.ndarray, patches: np.ndarray) -> None:
     for (left, top), (right, bottom) in zip(_points(box, patches, 0), _points(box, patches, 1), strict=True):
         part = canvas[top:bottom, left:right]
-        part[:] = 0.2 * part.mean(2, keepdims=True) + 0.8 * _GREY
-        cv2.line(canvas, (left, bottom - 1), (right - 1, top), _HATCH, 1, cv2.LINE_AA)  # floors are often grey too
+        part[:] = 0.2 * part.mean(2, keepdims=True) + 0.8 * _IGNORED_GREY
+        cv2.line(canvas, (left, bottom - 1), (right - 1, top), _HATCH_COLOUR, 1, cv2.LINE_AA)
 
 
 def _draw_matches(canvas: np.ndarray, boxes: list[np.ndarray], matches: PatchMatches) -> None:
@@ -79,5 +92,5 @@ def _with_text(canvas: np.ndarray, verdict: Verdict) -> np.ndarray:
     lines += textwrap.wrap(verdict.reasoning, _LINE_LENGTH, max_lines=_TEXT_LINES - 1)
     image, font = Image.fromarray(canvas), ImageFont.load_default(_FONT_SIZE)
     for number, line in enumerate(lines):
-        ImageDraw.Draw(image).text((_GAP, _HEIGHT + _GAP // 2 + number * _LINE), line, "white", font)
+        ImageDraw.Draw(image).text((_GAP, _HEIGHT + _GAP // 2 + number * _LINE_HEIGHT), line, "white", font)
     return np.asarray(image)

@@ -15,9 +15,10 @@ from vpr_audit_ros.errors import AuditError, JudgeUnavailable
 from vpr_audit_ros.images.codec import Picture, encode_jpeg
 from vpr_audit_ros.types import Outcome
 
-_MOST_FRAMES = 6
+_MAX_FRAMES = 6
 """One frame may show only a bare wall, so a judge gets several."""
-_CORNER = 0.45
+_CORNER_SHARE = 0.45
+"""A corner crop's share of the frame's width and height. It is under half, so opposite corners do not overlap."""
 _TOO_WEAK = "The model is too weak for this task"
 
 
@@ -32,7 +33,7 @@ def easy_pairs() -> tuple[dict[str, Pair], dict[str, Pair]]:
 
 
 def pairs_from(frame: Picture) -> tuple[list[Pair], Pair]:
-    """Its opposite corners, which are real images that share nothing, and the frame beside a near copy."""
+    """Two pairs that must be rejected (the frame's opposite corners), and one to accept (the frame and a near copy)."""
     image = Image.fromarray(frame.rgb())
 
     def part(left: float, top: float, side: float, gain: float = 1.0) -> Picture:
@@ -40,8 +41,8 @@ def pairs_from(frame: Picture) -> tuple[list[Pair], Pair]:
         view = np.asarray(image.resize(image.size, box=tuple(box.clip(0, np.tile(image.size, 2)))))
         return encode_jpeg((view * gain).clip(0, 255).astype(np.uint8))
 
-    far = 1 - _CORNER
-    corners = [Pair(part(left, 0, _CORNER), part(far - left, far, _CORNER)) for left in (0, far)]
+    far = 1 - _CORNER_SHARE
+    corners = [Pair(part(left, 0, _CORNER_SHARE), part(far - left, far, _CORNER_SHARE)) for left in (0, far)]
     return corners, Pair(frame, part(0.02, 0.02, 0.96, gain=1.1))
 
 
@@ -50,18 +51,19 @@ class SelfTest:
         """Raises AuditError for a judge that fails on the drawings."""
         self._judge, self._lock = judge, threading.Lock()
         self._frames: set[str] = set()
-        self._lead, self._has_accepted = 0, False
-        """On real frames: by how many its rejects of unrelated pairs exceed its other answers to them."""
+        self._lead = 0
+        """On unrelated pairs from real frames: the judge's rejects minus its other answers."""
+        self._has_accepted = False
         self.doubt = self._try_drawings()
-        """Empty once it has passed, and until then why it has not."""
+        """Why the judge has not passed yet. Empty once it has."""
 
     def try_frames(self, frames: Iterable[Picture]) -> None:
         """Raises AuditError once too many have been tried."""
         with self._lock:
             for frame in frames:
-                if self.doubt and frame.digest not in self._frames and len(self._frames) < _MOST_FRAMES:
+                if self.doubt and frame.digest not in self._frames and len(self._frames) < _MAX_FRAMES:
                     self._try_frame(frame)
-            if self.doubt and len(self._frames) >= _MOST_FRAMES:
+            if self.doubt and len(self._frames) >= _MAX_FRAMES:
                 raise self.refusal(self.doubt)
 
     def refusal(self, why: str) -> AuditError:

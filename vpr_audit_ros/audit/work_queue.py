@@ -11,15 +11,17 @@ from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Candidate, GateState, Outcome, Verdict
 
 _MAX_EXPLAINING = 8
-"""Unfinished reasonings kept; each holds a copy of the model's cache."""
+"""How many decided jobs may wait for their reasoning to be written. Each holds a copy of the model's KV cache."""
 _GATE_PATIENCE = 1.0
-"""Seconds for which an accept's siblings wait to hear whether the gate still needs them."""
-_STRAGGLER_CALLS, _STRAGGLER_SHARE = 4, 1 / 3
-"""A call this many times longer than usual, and this share of the deadline, may no longer hold up later accepts."""
+"""Seconds for which a query's other candidates wait after an accept, to hear whether the gate still needs them."""
+_STRAGGLER_FACTOR = 4
+"""A call that takes this many times the usual is a straggler. It is timed out if it holds up a later accept."""
+_STRAGGLER_SHARE = 1 / 3
+"""No call is a straggler before it has taken this share of the deadline."""
 
 
 class WorkQueue:
-    """Jobs start in the order of their arrival, which is the gate's. One that is passed over is dropped at once."""
+    """Jobs start in order of arrival, as the gate decides in that order. One that is passed over is dropped at once."""
 
     def __init__(
         self,
@@ -142,7 +144,7 @@ class WorkQueue:
         judge, now = auditor.judge, self._clock()
         plan = self.triage.plan(self._waiting, now, judge.batch_size * judge.concurrency, self._was_full)
         batch, self._was_full = self._ready(plan)[: judge.batch_size], False
-        # The gate would wait for these, and make every later accept wait too.
+        # Drop the jobs that the plan passes over: the gate would wait for them, and hold up every later accept.
         passed = self._waiting[: self._waiting.index(batch[-1] if batch else plan[0])] if plan else self._waiting
         planned = set(plan)
         self._drop([job for job in passed if job not in planned], "the judge has no time for it")
@@ -168,14 +170,14 @@ class WorkQueue:
         return True
 
     def _ready(self, jobs: Sequence[Job]) -> list[Job]:
-        """A second chance waits to see whether its query still needs it."""
+        """The jobs that may start. A lower-ranked candidate waits while another of its query is being decided."""
         now = self._clock()
         at_gate = [job for job, since in self._at_gate.values() if now - since < _GATE_PATIENCE]
         busy = {job.candidate.query.ref for job in at_gate + self._running}
         return [job for job in jobs if job.candidate.rank <= 1 or job.candidate.query.ref not in busy]
 
     def _stragglers(self, now: float) -> list[Job]:
-        patience = max(_STRAGGLER_CALLS * self.triage.call_seconds, _STRAGGLER_SHARE * self._settings.deadline)
+        patience = max(_STRAGGLER_FACTOR * self.triage.call_seconds, _STRAGGLER_SHARE * self._settings.deadline)
         slow = [job for job in self._running if now - job.started > patience]
         return [job for job in slow if any(later.arrived > job.arrived for later, _ in self._at_gate.values())]
 

@@ -1,10 +1,11 @@
 """Matrix products at the CPU's full rate, where torch's own fall short of it.
 
-torch sends float32 products to MKL, which runs at about half speed on AMD. It sends the same sums to oneDNN as a 1x1
-convolution.
+torch sends float32 products to MKL, which runs at about half speed on AMD. Written as a 1x1 convolution, the same
+product goes to oneDNN instead.
 
-On CPUs that lack bfloat16 instructions, torch emulates them at a quarter of its float32 rate. Widening a slice of the
-weights at a time is exact, and the sums are float32 either way, so the result is the same up to the order of additions.
+On CPUs that lack bfloat16 instructions, torch emulates them at a quarter of its float32 rate. So the weights are
+widened to float32, a slice at a time. That is exact, and the sums are float32 either way, so the result is the same up
+to the order of additions.
 """
 
 import contextlib
@@ -21,9 +22,9 @@ from torch.overrides import TorchFunctionMode
 _CPU = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
 _ON_AMD = "AMD" in _CPU.get("cpu_name", "")
 _SLICE = 2**22
-"""Weights widened at once: few enough to stay in the cache."""
-_MANY_TOKENS = 16
-"""With fewer, reading the weights costs more than multiplying them."""
+"""How many weights are widened at once: few enough to stay in the cache."""
+_MIN_TOKENS_TO_WIDEN = 16
+"""With fewer, reading the weights costs more than multiplying them, so widening gains nothing."""
 
 
 def as_convolution(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
@@ -41,13 +42,15 @@ def use_quick_linear(model: torch.nn.Module) -> None:
 
 
 class WideProducts(TorchFunctionMode):
+    """Within this context, bfloat16 linear layers and attention are computed in float32."""
+
     def __init__(self) -> None:
         super().__init__()
         self._buffer = torch.empty(_SLICE)
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
-        if func is linear and args[1].dtype == torch.bfloat16 and args[0][..., 0].numel() >= _MANY_TOKENS:
+        if func is linear and args[1].dtype == torch.bfloat16 and args[0][..., 0].numel() >= _MIN_TOKENS_TO_WIDEN:
             return self._linear(*args, **kwargs)
         if func is scaled_dot_product_attention and args[0].dtype == torch.bfloat16:
             mask = kwargs.get("attn_mask")

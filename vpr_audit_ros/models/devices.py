@@ -12,12 +12,15 @@ from vpr_audit_ros.errors import AuditError, first_line
 
 log = logging.getLogger(__name__)
 
-_JETSON, _AMD_GPU = Path("/etc/nv_tegra_release"), Path("/dev/kfd")
+_JETSON = Path("/etc/nv_tegra_release")
+"""Exists only on a Jetson."""
+_AMD_GPU = Path("/dev/kfd")
+"""Exists only with AMD's GPU compute driver."""
 _PCI = Path("/sys/bus/pci/devices")
 _OTHER_BUILD = "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/{}"
 _JETPACK_BUILD = "install NVIDIA's torch and torchvision for your JetPack; PyPI's cannot use a Jetson's GPU"
-_LEAST_DRIVER = {12: 525, 13: 580}
-"""By CUDA's major version."""
+_MIN_DRIVER = {12: 525, 13: 580}
+"""The oldest NVIDIA driver for each major version of CUDA."""
 
 
 class Device(NamedTuple):
@@ -29,7 +32,7 @@ class Device(NamedTuple):
 
 @cache
 def choose_device(asked: str) -> Device:
-    """It says its choice once, before any weights are fetched."""
+    """Logs its choice once, before any weights are fetched."""
     device = _best_device() if asked == "auto" else _named_device(asked)
     log.log(logging.WARNING if device.has_problem else logging.INFO, "using %s: %s", device.name, device.why)
     return device
@@ -42,7 +45,7 @@ def usable_gpus() -> list[str]:
 
 
 def driver_cuda() -> tuple[int, int] | None:
-    """The newest CUDA that NVIDIA's driver serves. Asking the driver itself spares other machines torch's import."""
+    """The newest CUDA version that NVIDIA's driver supports, or None. It avoids the slow import of torch."""
     version = ctypes.c_int()
     try:
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
@@ -79,7 +82,7 @@ def _named_device(name: str) -> Device:
 
 
 def _problem_of(torch: Any, name: str) -> str:
-    """A kernel is really run: torch calls a card available even if it has no code for it."""
+    """Why a device is unusable, or "". It runs a kernel, as torch calls a card available even with no code for it."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
@@ -101,7 +104,7 @@ def _diagnosis(torch: Any, name: str) -> str:
     if built_for is None:
         return f"{ours} is built for CPUs only. To cure that: {cure}"
     if driver[0] < (major := int(built_for.split(".")[0])):
-        update = f"update the driver to {_LEAST_DRIVER.get(major, 'the latest')}"
+        update = f"update the driver to {_MIN_DRIVER.get(major, 'the latest')}"
         found = f"{ours} needs CUDA {built_for}, and the driver serves {driver[0]}.{driver[1]}"
         return f"{found}. To cure that, {update}" + (f", or: {cure}" if driver[0] >= 12 else "")
     if not torch.cuda.is_available() or int(name.partition(":")[2] or 0) >= torch.cuda.device_count():

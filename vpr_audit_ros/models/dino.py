@@ -17,7 +17,7 @@ from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import COLUMNS, ROWS
 
 LENGTH = 400
-"""Of a patch's row, before it is rounded to int8."""
+"""The L2 norm to which a patch's descriptor is scaled before it is rounded to int8."""
 IMAGENET_MEAN, IMAGENET_STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _WAYS_OUT = "Connect to huggingface.co once, or set patch_model to a folder that holds the model."
 

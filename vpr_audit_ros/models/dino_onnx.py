@@ -16,12 +16,18 @@ from vpr_audit_ros.models.onnx_graphs import Graph, Program, Value
 from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS
 
 _NORMALISED_STEP = 4.2 / 127
-"""A rotated channel is near Gaussian, so few lie beyond 4.2 deviations."""
-_MIDDLE, _GELU_ZERO = 128, 32
-_GELU_LEAST_PEAK = 0.17 * (255 - _GELU_ZERO) / _GELU_ZERO
-"""From this peak on, GELU's minimum of -0.17 fits under its zero point."""
-_WEIGHT_LEVELS = {_MIDDLE: 90, _GELU_ZERO: 127}
-"""By the inputs' zero point. A CPU without VNNI clips the sum of two products to 16 bits, which these make rare."""
+"""The quantization step after a layer norm. A rotated channel is near Gaussian, so few lie beyond 4.2 sigmas."""
+_MID_ZERO = 128
+"""The uint8 zero point for values that are as often negative as positive."""
+_GELU_ZERO = 32
+"""The uint8 zero point for GELU's outputs, which are never far below zero."""
+_GELU_MIN_PEAK = 0.17 * (255 - _GELU_ZERO) / _GELU_ZERO
+"""The floor on a row's peak, so that GELU's minimum of -0.17 still fits under the zero point."""
+_WEIGHT_LEVELS = {_MID_ZERO: 90, _GELU_ZERO: 127}
+"""The largest quantized weight, by the inputs' zero point.
+
+A CPU without VNNI saturates the sum of two products at 16 bits. These limits make that rare.
+"""
 
 
 class _Affine(NamedTuple):
@@ -63,7 +69,7 @@ class _Builder:
             heads = self._read(stream, f"{layer}norm1", names)
             values.append(heads[2])
             attended = self._node("MultiHeadAttention", *heads, num_heads=self._config["num_attention_heads"])
-            stream = self._add(stream, attended, f"{layer}attention.output.dense", f"{layer}layer_scale1", _MIDDLE)
+            stream = self._add(stream, attended, f"{layer}attention.output.dense", f"{layer}layer_scale1", _MID_ZERO)
             hidden = self._node("Gelu", *self._read(stream, f"{layer}norm2", [f"{layer}mlp.fc1"]))
             stream = self._add(stream, hidden, f"{layer}mlp.fc2", f"{layer}layer_scale2", _GELU_ZERO)
         last = self._affine("layernorm")
@@ -83,18 +89,18 @@ class _Builder:
         return self._node("Concat", first, patches, axis=1)
 
     def _read(self, stream: Value, norm: str, names: list[str]) -> list[Value]:
-        """The projections of those names, of the stream after its norm."""
-        rounded = self._node("QuantizeLinear", self._normalised(stream), _NORMALISED_STEP, np.uint8(_MIDDLE))
+        """The named linear layers, each applied to the residual stream after the layer norm `norm`."""
+        rounded = self._node("QuantizeLinear", self._normalised(stream), _NORMALISED_STEP, np.uint8(_MID_ZERO))
         gain, shift = self._affine(norm)
         folded = [((w * gain) @ self._out_of_stream, b + w @ shift) for w, b in map(self._affine, names)]
-        return [self._product(rounded, _NORMALISED_STEP, _MIDDLE, *each) for each in folded]
+        return [self._product(rounded, _NORMALISED_STEP, _MID_ZERO, *each) for each in folded]
 
     def _add(self, stream: Value, rows: Value, name: str, scale: str, zero: int) -> Value:
-        """The stream plus a projection of the rows. Their range is unknown, so each is rounded by its own peak."""
-        if zero == _MIDDLE:
+        """The stream plus a projection of the rows. Their range is unknown, so each is quantized by its own peak."""
+        if zero == _MID_ZERO:
             peak = self._node("Max", self._node("ReduceMax", self._node("Abs", rows), axes=[-1]), 1e-6)
         else:
-            peak = self._node("Max", self._node("ReduceMax", rows, axes=[-1]), _GELU_LEAST_PEAK)
+            peak = self._node("Max", self._node("ReduceMax", rows, axes=[-1]), _GELU_MIN_PEAK)
         step, scaled = 1 / (255 - zero), self._node("Mul", rows, self._node("Reciprocal", peak))
         rounded = self._node("QuantizeLinear", scaled, step, np.uint8(zero))
         (weight, bias), onward = self._affine(name), self._weights[f"{scale}.lambda1"][:, None] * self._into_stream

@@ -13,8 +13,11 @@ from vpr_audit_ros.types import PATCHES
 
 
 def project_patches(convolution: torch.nn.Conv2d, pixels: torch.Tensor) -> torch.Tensor:
-    """As a matrix product. torch lets cuDNN round a convolution's inputs to TF32, and its switch for that belongs to
-    the whole process, which may be the user's."""
+    """The patch embedding as a matrix product, which stays in float32.
+
+    cuDNN would round a convolution's inputs to TF32. torch's switch for that affects the whole process, which may be
+    the user's.
+    """
     patches = pixel_unshuffle(pixels, convolution.stride[0]).permute(0, 2, 3, 1)
     return linear(patches, convolution.weight.flatten(1), convolution.bias).permute(0, 3, 1, 2)
 

@@ -34,7 +34,7 @@ def pretrained(load: Callable[..., Any], name: str, ways_out: str, **options: An
 
 
 def model_file(name: str, file: str, local_files_only: bool) -> Path | None:
-    """Of a folder or a hub name. None if the model has no such file."""
+    """The path of one file of a model, whose `name` is a folder or a hub name. None if it has no such file."""
     if Path(name).is_dir():
         return Path(name, file) if Path(name, file).is_file() else None
     if (known := try_to_load_from_cache(name, file)) is not None:

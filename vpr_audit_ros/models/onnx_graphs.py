@@ -11,9 +11,10 @@ from onnx import helper, numpy_helper
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, on import; without it the runtime reports to its maker
 import onnxruntime
 
-_MOST_THREADS = 8
+_MAX_THREADS = 8
 """More would only take cores from the robot's other work."""
-_RUNTIMES_OWN = {"MatMulIntegerToFloat", "MultiHeadAttention", "Gelu"}
+_CONTRIB_OPERATORS = {"MatMulIntegerToFloat", "MultiHeadAttention", "Gelu"}
+"""ONNX Runtime's own operators, in the domain com.microsoft."""
 _caller = threading.local()
 
 Value = str
@@ -22,11 +23,11 @@ Value = str
 
 def thread_count() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(asked) if asked.isdecimal() and int(asked) else min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+    return int(asked) if asked.isdecimal() and int(asked) else min(len(os.sched_getaffinity(0)), _MAX_THREADS)
 
 
 def take_share_of_cores(sharers: int) -> None:
-    """For the calling thread. Programs that run side by side are quicker on cores of their own."""
+    """Limit the calling thread's programs to 1 / `sharers` of the cores. Side by side, they are quicker that way."""
     _caller.threads = max(thread_count() // sharers, 1)
 
 
@@ -62,7 +63,7 @@ class Graph:
     def __call__(self, operator: str, *operands: Any, **attributes: Any) -> Value:
         """An operand is a Value, a constant, or "" for one that is left out."""
         names = [each if isinstance(each, Value) else self._constant(np.asarray(each)) for each in operands]
-        result, domain = f"node{len(self._nodes)}", "com.microsoft" if operator in _RUNTIMES_OWN else ""
+        result, domain = f"node{len(self._nodes)}", "com.microsoft" if operator in _CONTRIB_OPERATORS else ""
         self._nodes.append(helper.make_node(operator, names, [result], domain=domain, **attributes))
         return result
 

@@ -21,7 +21,11 @@ from vpr_audit_ros.sources.from_ros import read_candidate
 from vpr_audit_ros.types import Candidate, GateState, Outcome, Verdict
 
 _RETRY_PERIOD = 3.0
-_REPEAT_PERIOD, _REPEAT_TIME = 2.0, 20.0
+"""Seconds between attempts at the self-test while the judge is unavailable."""
+_REPEAT_PERIOD = 2.0
+"""After the gate restarts, seconds between repeats of the decisions that it has not answered."""
+_REPEAT_DURATION = 20.0
+"""For how many seconds those repeats go on."""
 _LEVELS = {Outcome.ERROR: ERROR, Outcome.TIMEOUT: ERROR, Outcome.DROPPED: WARN}
 
 
@@ -90,11 +94,11 @@ class AuditorNode(AuditNode):
 
     def _hear_gate_start(self, message: String) -> None:
         if self._gate or self._unsettled:
-            self._repeat_until = time.monotonic() + _REPEAT_TIME
+            self._repeat_until = time.monotonic() + _REPEAT_DURATION
         self._gate = message.data
 
     def _repeat_decisions(self) -> None:
-        """So that a new gate can give open candidates their final event. DDS may take seconds to connect us to it."""
+        """Lets a restarted gate give open candidates their final event. DDS may take seconds to connect us to it."""
         now = time.monotonic()
         if now < self._repeat_until:
             with self._lock:

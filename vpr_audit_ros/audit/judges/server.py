@@ -27,11 +27,16 @@ from vpr_audit_ros.types import Outcome
 
 log = logging.getLogger(__name__)
 
-_IDLE_SECONDS, _LOADING_PATIENCE = 60.0, 15
-"""After so long without an answer, one request waits so many times longer. The server may be loading its model, which
-Ollama gives up when the client hangs up."""
-_BAD_REQUEST, _FORBIDDEN = (400, 422), (401, 403)
+_IDLE_SECONDS = 60.0
+"""After this long without an answer, the server may have unloaded its model."""
+_LOADING_TIMEOUT_FACTOR = 15
+"""One request then gets this many times the time-out, as Ollama stops loading a model when the client hangs up."""
+_BAD_REQUEST = (400, 422)
+"""HTTP statuses for a request that the server finds invalid."""
+_FORBIDDEN = (401, 403)
+"""HTTP statuses for a missing key or permission."""
 _STEP_SECONDS = 0.02
+"""The longest that one step of a streamed reasoning blocks its worker."""
 
 
 class ServerJudge(Judge):
@@ -82,15 +87,16 @@ class ServerJudge(Judge):
 
     @contextlib.contextmanager
     def _patience(self) -> Iterator[float]:
+        """Gives a request's time-out in seconds. Only one request at a time gets the long one."""
         is_patient = time.monotonic() - self._answered > _IDLE_SECONDS and self._patient.acquire(blocking=False)
         try:
-            yield self._settings.server_timeout * (_LOADING_PATIENCE if is_patient else 1)
+            yield self._settings.server_timeout * (_LOADING_TIMEOUT_FACTOR if is_patient else 1)
         finally:
             if is_patient:
                 self._patient.release()
 
     def _converse(self, messages: list[dict[str, Any]], seconds: float) -> Ruling:
-        """A pair is asked again if its reply was unusable and showed how to ask better. That happens twice at most."""
+        """Ask about one pair. If an unusable reply shows that other options are needed, ask again, twice at most."""
         while True:
             with contextlib.ExitStack() as request:
                 request.enter_context(self._slots)
@@ -113,9 +119,10 @@ class ServerJudge(Judge):
                 continue
             is_probe = dialect.enforces is None
             is_proven = is_probe and not ruling.invalid_reply and reply.proves_the_schema()
-            self.dialect = replace(dialect, thinks=thinks, enforces=is_proven)  # a stream that came this far failed too
+            # A stream gets here only if it did not open with a verdict, so the schema is not enforced then either.
+            self.dialect = replace(dialect, thinks=thinks, enforces=is_proven)
             if not (is_probe and ruling.invalid_reply and reply.opening_verdict() is not None):
-                return ruling  # or else the proof's extra key may be what spoiled it
+                return ruling  # otherwise ask again without the PROOF key, which may have spoiled the reply
 
     def _request(self, messages: list[dict[str, Any]], seconds: float) -> tuple[Dialect, Any]:
         before = dialect = self.dialect
@@ -192,7 +199,7 @@ def image_part(image: Picture, max_tokens: int) -> dict[str, Any]:
 
 
 def _read(stream: Any, reply: Reply, deadline: float) -> Iterator[None]:
-    """A step a chunk. The client's time-out covers only the wait for each."""
+    """Add each chunk to `reply`, and yield. The client's time-out is per chunk, so the deadline is checked here."""
     for chunk in stream:
         for choice in chunk.choices or ():
             reply.add(choice, choice.delta)

@@ -9,8 +9,10 @@ from vpr_audit_ros.settings import Settings
 PROOF = "format_check", "k7"
 """A key and a value that only the schema asks for. A reply that holds them shows that the server enforces it."""
 _THINKING_TOKENS = 4096
-_LEAST_EFFORTS = ("none", "minimal", "low")
-_SIGNS = {
+"""Added to the token limit for a model that thinks before it answers."""
+_LOWEST_EFFORTS = ("none", "minimal", "low")
+"""Values of `reasoning_effort`, tried in this order until the server takes one."""
+_REFUSAL_PATTERNS = {
     "chat_template_kwargs": "chat_template_kwargs",
     "max_tokens": "max_tokens",
     "max_completion_tokens": "max_completion_tokens",
@@ -20,16 +22,16 @@ _SIGNS = {
     "response_format": "response_format|schema|grammar",
     "stream": r"\bstream",
 }
-"""How a refusal names each option that can be done without."""
+"""For each option that can be left out, a regex that finds it in the server's error message."""
 _SUSPECTS = ("chat_template_kwargs", "reasoning_effort", "stream", "logprobs", "response_format")
-"""In the order in which they are given up when a refusal names none."""
+"""The options to give up, in this order, when an error message names none."""
 
 
 @dataclass(frozen=True)
 class Dialect:
     settings: Settings
     refused: frozenset[str] = frozenset()
-    efforts: tuple[str, ...] = _LEAST_EFFORTS
+    efforts: tuple[str, ...] = _LOWEST_EFFORTS
     thinks: bool = False
     enforces: bool | None = None
     """None until a reply has shown whether the server enforces the schema."""
@@ -61,7 +63,11 @@ class Dialect:
     def after_refusal(self, complaint: str, may_guess: bool) -> "Dialect | None":
         """With one option less, or None if nothing is left to try. An effort that the user chose is kept."""
         sent = self.options()
-        names = [name for name, sign in _SIGNS.items() if name in sent and re.search(sign, complaint, re.IGNORECASE)]
+        names = [
+            name
+            for name, sign in _REFUSAL_PATTERNS.items()
+            if name in sent and re.search(sign, complaint, re.IGNORECASE)
+        ]
         if not names and may_guess:
             names = [name for name in _SUSPECTS if name in sent]
         for name in names:

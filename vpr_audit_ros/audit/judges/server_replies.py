@@ -10,7 +10,7 @@ from vpr_audit_ros.audit.judges.server_dialect import PROOF
 _VERDICT = re.compile(r'"is_same_place"\s*:\s*"?(true|false)', re.IGNORECASE)
 _OPENING = re.compile(r'\s*\{\s*"is_same_place"\s*:\s*(true|false)')
 _THOUGHTS = re.compile(r"\s*(?:<think>.*?(?:</think>|$)|[^{`\s].*?</think>)", re.DOTALL)
-"""Some templates open the tag in the prompt, so that the reply only closes it."""
+"""A reply's leading <think> block. Some chat templates open the tag in the prompt, so the reply only closes it."""
 
 
 class Reply:
@@ -55,7 +55,7 @@ class Reply:
     def confidence(self, same: bool) -> float:
         """P(true) / (P(true) + P(false)) at the verdict's token, which a grammar's mask leaves unchanged.
 
-        Ollama's tokens include the thoughts, so it is the last mention, and only one that follows them.
+        Ollama's tokens include the model's thoughts, so the last verdict after </think> is used. NaN if there is none.
         """
         written = "".join(token.token for token in self._tokens)
         mentions = list(_VERDICT.finditer(written, written.find("</think>") + 1))

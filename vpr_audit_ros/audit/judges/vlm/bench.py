@@ -26,7 +26,9 @@ from vpr_audit_ros.models.loading import pretrained, quiet_transformers
 from vpr_audit_ros.settings import Settings
 
 REASONING_TOKENS = 80
+"""The length of the reasoning that is timed."""
 CANDIDATES = 3
+"""How many references each query is paired with in the stream."""
 log = logging.getLogger(__name__)
 
 

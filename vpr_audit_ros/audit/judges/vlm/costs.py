@@ -11,15 +11,17 @@ from vpr_audit_ros.audit.judges.vlm.placement import Size
 from vpr_audit_ros.models.cpu_kernels import has_quick_bfloat16, quick_linear
 
 T = TypeVar("T")
-_PATCHES_A_TOKEN = 4
+_PATCHES_PER_TOKEN = 4
+"""Qwen merges 2x2 patches of the vision tower into one token of the language model."""
 
 
 class Arithmetic(NamedTuple):
     rate: float
-    """Operations a second."""
+    """Floating-point operations a second."""
     vision: float
     """Seconds for one image in the vision tower."""
     language: float
+    """Seconds for its tokens in the language model."""
 
 
 def timed(device: torch.device, work: Callable[[], T]) -> tuple[float, T]:
@@ -37,5 +39,5 @@ def arithmetic_seconds(size: Size, image_tokens: int, device: str, dtype: torch.
     matrix = torch.randn(side, side, device=device, dtype=dtype)
     product = partial(quick_linear if on_cpu else torch.mm, matrix, matrix)
     rate = 2 * side**3 / min(timed(matrix.device, product)[0] for _ in range(5))
-    vision, language = size.vision * _PATCHES_A_TOKEN, size.language_layers
+    vision, language = size.vision * _PATCHES_PER_TOKEN, size.language_layers
     return Arithmetic(rate, 2 * vision * image_tokens / rate, 2 * language * image_tokens / rate)

@@ -1,4 +1,4 @@
-"""Running a VLM up to its verdict token. The plain engine here works for any model and shares nothing."""
+"""Running a VLM up to its verdict token. The plain engine here works for any model and caches nothing."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +33,7 @@ class Engine:
             self.prompt = f"{self.prompt.rstrip()}\n\n</think>\n\n"
         images = processor.image_processor
         self._is_sized_here = hasattr(images, "merge_size")
-        """Whether a token is a square of the image, as in Qwen's models. Others resize it again."""
+        """Whether a token is a fixed square of pixels, as in Qwen's models. Others resize the image again."""
         self._token_side = images.patch_size * images.merge_size if self._is_sized_here else TOKEN_SIDE
 
     def answer(self, pairs: Sequence[Pair]) -> list[Answer]:
@@ -53,7 +53,7 @@ class PlainEngine(Engine):
         options = {"do_image_splitting": False} if hasattr(self.processor.image_processor, "do_image_splitting") else {}
         options |= {"do_resize": False} if self._is_sized_here else {}
         start = self.processor.tokenizer.bos_token
-        options |= {"add_special_tokens": False} if start and self.prompt.startswith(start) else {}  # or it has two
+        options |= {"add_special_tokens": False} if start and self.prompt.startswith(start) else {}  # no second BOS
         inputs = self.processor(text=[self.prompt + answer_start], images=[images], return_tensors="pt", **options)
         return inputs.to(self.model.device, self.model.dtype)
 

@@ -21,10 +21,10 @@ NO_ROOM = (
     "  - a smaller `model`, such as Qwen/Qwen2.5-VL-3B-Instruct (not for commercial use)\n" + OTHER_JUDGES
 )
 _HEADROOM = 1.15
-"""For the activations and the caches."""
+"""The memory needed, as a multiple of the weights' size. The rest is for activations and caches."""
 _BYTES = {"float32": 4, "bfloat16": 2}
 _NF4_BYTES = 0.5625
-"""A weight of the language layers, with its share of the scales. The rest stays in bfloat16."""
+"""Bytes per weight of the language layers in nf4, scales included. The other weights stay in bfloat16."""
 
 
 class Size(NamedTuple):
@@ -33,7 +33,7 @@ class Size(NamedTuple):
     whole: int
     language_layers: int
     vision: int
-    """Those that each patch passes through."""
+    """The vision tower's, without the merger: those that each patch passes through."""
 
     def bytes_in(self, precision: str) -> float:
         if precision in _BYTES:
@@ -66,12 +66,12 @@ def place(config: Any, settings: Settings) -> Placement:
 
 
 def budgets_for(size: Size, precision: str, free: Mapping[str, int]) -> dict[str, int]:
-    """Never nf4 unasked, as it changes the answers."""
+    """Bytes of weights for each device. Raises if they do not fit, as falling back to nf4 would change the answers."""
     needed, room = size.bytes_in(precision) * _HEADROOM, sum(free.values())
     if needed > room:
         have = f"{' and '.join(free)} {'have' if len(free) > 1 else 'has'} {room / 1e9:.1f} GB free"
         raise AuditError(f"the model needs about {needed / 1e9:.1f} GB in {precision}, and {have}.\n{NO_ROOM}")
-    # Each keeps half of the spare room. The other half is slack, as layers cannot be cut to fit.
+    # Half of the spare memory is kept for activations. The weights may use the rest, as a layer cannot be split.
     share = (1 + size.bytes_in(precision) / room) / 2
     return {name: int(amount * share) for name, amount in free.items()}
 
@@ -96,7 +96,7 @@ def size_of(config: Any, name: str) -> Size:
 
 
 def stored_precision(config: Any, settings: Settings) -> str:
-    """Of a quantized checkpoint, or else "". One that would not run rightly here is refused."""
+    """The precision of a quantized checkpoint, or else "". Raises for one that would not run correctly here."""
     stored = getattr(config, "quantization_config", None)
     if not stored:
         if settings.precision == "nf4" and not has_bitsandbytes():

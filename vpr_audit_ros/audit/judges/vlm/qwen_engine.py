@@ -97,7 +97,7 @@ class QwenEngine(Engine):
         }
         new = {image.digest: image for image in images if image.digest not in visions}
         if new:
-            with ThreadPoolExecutor() as threads:  # a GPU stands idle meanwhile
+            with ThreadPoolExecutor() as threads:  # in parallel, as the GPU waits for this
                 fitted = list(threads.map(lambda image: np.array(self.fitted(image)), new.values()))
             for digest, vision in zip(new, self._tower(fitted), strict=True):
                 visions[digest] = vision
@@ -130,7 +130,7 @@ class QwenEngine(Engine):
                 segment = self._text(prefix, ids, position)
                 prefix, position = segment.after, position + len(ids)
                 ids = [int(self.model.lm_head(run_segments(self.model.model.language_model, [segment])).argmax())]
-            del segment  # it holds the shorter copy of the cache
+            del segment  # frees the previous step's copy of the KV cache
             yield ids[0]
 
 

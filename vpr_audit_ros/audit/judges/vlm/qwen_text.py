@@ -38,7 +38,7 @@ class Segment:
 
 
 def run_segments(language_model: Any, segments: Sequence[Segment]) -> torch.Tensor:
-    """Fills each segment's `after`, which a later one may follow, and gives each one's last hidden state."""
+    """Returns each segment's last hidden state, and fills its `after`, which a later segment may have as its prefix."""
     hidden = torch.cat([segment.embeddings for segment in segments])
     lengths = [len(segment.embeddings) for segment in segments]
     positions = upload(torch.cat([segment.positions for segment in segments]), hidden.device)
@@ -65,14 +65,14 @@ def run_segments(language_model: Any, segments: Sequence[Segment]) -> torch.Tens
 
 
 def _beside(norm: Any, hidden: torch.Tensor) -> torch.Tensor:
-    """A large model's layers lie on several GPUs."""
+    """Move `hidden` to the norm's device, as a large model's layers lie on several GPUs."""
     return hidden.to(norm.weight.device, non_blocking=True)
 
 
 def _causal_mask(segment: Segment, device: torch.device) -> torch.Tensor:
     shape = len(segment.embeddings), segment.after.length
     if device.type == "cuda":
-        return causal_lower_right(*shape)  # flash attention takes this, but no table
+        return causal_lower_right(*shape)  # flash attention takes this, but not a dense mask
     return torch.ones(shape, dtype=torch.bool, device=device).tril(segment.before.length)
 
 
