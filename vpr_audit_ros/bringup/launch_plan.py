@@ -43,9 +43,14 @@ _OTHERS = {
     "rtabmap_namespace": "Where RTAB-Map's node is; by default /rtabmap",
 }
 ARGUMENTS = {f"{name}_topic": text for name, text in INPUT_TOPICS.items()} | _TEXTS | _SWITCHES | _OTHERS
-"""An empty one counts as not given, which leaves params_file in charge."""
+"""Each launch argument and its help. An empty argument counts as not given, which leaves params_file in charge."""
 
-_FIRST_DELAY, _LONGEST_DELAY, _HEALTHY_RUN = 1.0, 30.0, 60.0
+_FIRST_DELAY = 1.0
+"""Seconds before a node that died is restarted. The delay doubles each time that it dies again."""
+_MAX_DELAY = 30.0
+"""In seconds."""
+_HEALTHY_UPTIME = 60.0
+"""A node that ran for this many seconds gets the first delay again."""
 
 
 @dataclass(frozen=True)
@@ -110,8 +115,8 @@ def full_namespace(outer: str, own: str) -> str:
 
 
 def restart_delay(last_delay: float, seconds_lived: float) -> float:
-    """A node that keeps dying loads its model ever less often, which leaves the robot its CPU."""
-    return _FIRST_DELAY if seconds_lived >= _HEALTHY_RUN else min(max(2 * last_delay, _FIRST_DELAY), _LONGEST_DELAY)
+    """In seconds. It backs off, so that a node that keeps dying does not hog the CPU by reloading its model."""
+    return _FIRST_DELAY if seconds_lived >= _HEALTHY_UPTIME else min(max(2 * last_delay, _FIRST_DELAY), _MAX_DELAY)
 
 
 def _check(given: Mapping[str, str], backend: str) -> None:

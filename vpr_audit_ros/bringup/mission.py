@@ -24,7 +24,7 @@ class Mission:
     @classmethod
     def begin(cls) -> "Mission":
         """In a private folder that goes when this process ends, or at the next launch if this one is killed."""
-        # Not /tmp by choice, which is often in memory.
+        # /var/tmp is preferred, as /tmp is often in memory.
         parent = Path(
             os.environ.get("TMPDIR") or ("/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir())
         )
@@ -45,6 +45,7 @@ class Mission:
         return self.folder and os.path.join(self.folder, name)
 
     def name_run(self) -> str:
+        """A new run's id. It starts with this launch's tag, by which owns() knows it."""
         return self._tag + uuid.uuid4().hex[:12]
 
     def owns(self, run: str) -> bool:

@@ -22,7 +22,7 @@ _PACKAGE_SECTIONS = ("", "vpr_audit", "vpr_audit_ros")
 @dataclass
 class Parameters:
     own: dict[str, Any] = field(default_factory=dict)
-    """From the sections of our nodes, merged, as the gate's safety depends on their agreeing."""
+    """From our nodes' sections, merged into one set, as the gate is safe only if all nodes have the same settings."""
     shared: dict[str, Any] = field(default_factory=dict)
     """From sections such as `/**`, where other nodes' parameters may stand too."""
     qos: dict[str, dict[str, Any]] = field(default_factory=lambda: {role: {} for role in ROLES})

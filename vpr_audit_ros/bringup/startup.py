@@ -10,12 +10,18 @@ import sys
 
 from vpr_audit_ros.errors import REFUSED
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+"""mallopt()'s code for the free bytes at the heap's top from which glibc returns them to the kernel."""
+_M_MMAP_THRESHOLD = -3
+"""mallopt()'s code for the size in bytes from which an allocation gets a mapping of its own."""
 
 
 def let_idle_threads_sleep() -> None:
-    """Call before torch is imported. Its threads would spin while they wait for one that another process keeps off
-    its core, which multiplies our CPU time and starves that process."""
+    """Call before torch is imported.
+
+    By default its threads busy-wait for each other. When another process holds one of the cores, that multiplies our
+    CPU time and starves that process.
+    """
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # the same for NumPy's
 

@@ -13,7 +13,7 @@ INPUT_TOPICS = {
 }
 _FOR_IMAGES = ("compressed", "zstd", "ffmpeg", "foxglove", "h264", "h265", "compressed_video")
 _FOR_DEPTH = ("compressedDepth", "zstd", "compressed")
-"""In the order of our preference. image_transport offers them all on any topic, whether or not they can carry it."""
+"""Transports, best first. image_transport advertises them all on any topic, even those that cannot encode it."""
 IMAGE_TYPES = (
     "sensor_msgs/msg/Image",
     "sensor_msgs/msg/CompressedImage",
@@ -37,6 +37,6 @@ def camera_info_beside(image_topic: str) -> str:
 
 
 def with_camera_infos(topics: dict[str, str]) -> dict[str, str]:
-    """Of INPUT_TOPICS: each camera's calibration is beside it, unless it is given."""
+    """Add the default CameraInfo topic for each camera that has none. The keys are those of INPUT_TOPICS."""
     cameras = {"camera_info": "image", "right_camera_info": "right"}
     return {info: camera_info_beside(topics[camera]) for info, camera in cameras.items() if camera in topics} | topics

@@ -12,7 +12,7 @@ import yaml
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.storage.text_files import read_text
 
-_LIMIT = 2**20
+_MAX_FILE_BYTES = 2**20
 
 
 class Section(dict):
@@ -42,7 +42,7 @@ for _tag in ("map", "opencv-matrix"):
 def read_yaml(path: Path, allow_repeats: bool = False) -> Any:
     """The file's one document."""
     try:
-        loader = _Loader(re.sub(r"\A%YAML:.*", "", read_text(path, _LIMIT)))  # OpenCV's first line is no YAML
+        loader = _Loader(re.sub(r"\A%YAML:.*", "", read_text(path, _MAX_FILE_BYTES)))  # OpenCV's first line is no YAML
         loader.allows_repeats = allow_repeats
         documents: list[Any] = []
         while loader.check_data():

@@ -1,15 +1,18 @@
-"""Poses from a map's coordinates and a compass."""
+"""Poses in a local east-north-up frame, from geographic coordinates and a compass heading."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-_EQUATOR_RADIUS, _ECCENTRICITY_SQUARED = 6378137, 6.69438e-3
+_EQUATOR_RADIUS = 6378137
+"""The WGS 84 ellipsoid's semi-major axis, in metres."""
+_ECCENTRICITY_SQUARED = 6.69438e-3
+"""Of the same ellipsoid."""
 
 
 def compass_pose(position: Sequence[float] | np.ndarray, heading: float = 0) -> np.ndarray:
-    """From east, north and up, and degrees clockwise."""
+    """From a position in metres east, north and up, and a heading in degrees clockwise."""
     (east, north, up), cos, sin = position, math.cos(math.radians(heading)), math.sin(math.radians(heading))
     return np.array([[cos, sin, 0, east], [-sin, cos, 0, north], [0, 0, 1, up], [0, 0, 0, 1]])
 

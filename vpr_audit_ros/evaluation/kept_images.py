@@ -13,10 +13,14 @@ from vpr_audit_ros.images.codec import Picture, keyframe_picture
 from vpr_audit_ros.storage.cache import Cache
 from vpr_audit_ros.storage.database import open_database
 
-_LARGEST_SIDE, _SMALLEST_SIDE = 640, 128
-_SQUARED_SIDES = 8e8
-"""Summed over a report's images. It makes a page of about 100 MB, which a browser opens in seconds."""
-_BLOCK = 64
+_LARGEST_SIDE = 640
+"""A thumbnail's longer side in a report with few images, in pixels."""
+_SMALLEST_SIDE = 128
+"""The same in a report with very many."""
+_PIXEL_BUDGET = 8e8
+"""The sum of the thumbnails' squared sides. It makes a page of about 100 MB, which a browser opens in seconds."""
+_BATCH_SIZE = 64
+"""How many full images are held in memory at once."""
 
 
 class KeptImages:
@@ -32,14 +36,14 @@ class KeptImages:
 
     def shrunk(self, digests: Sequence[str]) -> Iterator[bytes]:
         """As JPEG files, the smaller the more there are. One that cannot be read is empty."""
-        side = min(max(round(math.sqrt(_SQUARED_SIDES / max(len(digests), 1))), _SMALLEST_SIDE), _LARGEST_SIDE)
+        side = min(max(round(math.sqrt(_PIXEL_BUDGET / max(len(digests), 1))), _SMALLEST_SIDE), _LARGEST_SIDE)
 
         def shrink(image: Picture) -> bytes:
             return self._cache(("thumbnail", side, image.digest), lambda: _shrink(image, side))
 
         images = map(self._read, digests)
         with ThreadPoolExecutor(4) as pool:
-            while block := list(itertools.islice(images, _BLOCK)):
+            while block := list(itertools.islice(images, _BATCH_SIZE)):
                 yield from pool.map(shrink, block)
 
     def _read(self, digest: str) -> Picture:

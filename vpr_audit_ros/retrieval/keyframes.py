@@ -15,9 +15,21 @@ from vpr_audit_ros.sources.timeline import Jump, Timeline
 from vpr_audit_ros.types import SECOND, Frame, Keyframe, KeyframeRef
 
 _CELL = 10
-_FAINTEST, _SMOOTH = 0.3, 0.25
-_GLANCE = 0.045 * SECOND
-"""No robot's view changes much in less, so every other frame of a 30 Hz camera is not even decoded."""
+"""A cell's side in pixels. Frames are compared as thumbnails of 16 by 12 square cells."""
+_MIN_CONTRAST = 0.3
+"""A cell with less contrast is blank. Contrast is the product of its sigmas in two frames, in grey levels squared."""
+_MIN_SMOOTHNESS = 0.25
+"""The autocorrelation of a faint cell's change, at a lag of two pixels, above which it is motion and not noise."""
+_CLEAR_CONTRAST = 4
+"""A cell with more contrast always counts as textured."""
+_UNCHANGED_CORRELATION = 0.95
+"""A cell is unchanged if its pixels correlate better than this between two frames."""
+_STANDSTILL_SHARE = 0.6
+"""The robot stands still if more than this share of the textured cells are unchanged."""
+_ALIKE_CORRELATION = 0.7
+"""Two frames are alike if their cells' mean brightnesses correlate better than this."""
+_MIN_FRAME_GAP = 0.045 * SECOND
+"""No robot's view changes much in less time, so every other frame of a 30 Hz camera is not even decoded."""
 
 
 def make_keyframe(frame: Frame, ref: KeyframeRef) -> Keyframe:
@@ -33,8 +45,8 @@ def make_keyframe(frame: Frame, ref: KeyframeRef) -> Keyframe:
 class KeyframeSelector:
     def __init__(self, interval: float, every_view: bool = False, name_run: Callable[[], str] | None = None) -> None:
         """With `every_view`, a frame that is unlike the last keyframe need not wait for the interval."""
-        self._interval = 0.9 * interval * SECOND  # a camera at exactly that rate jitters round it
-        self._least_interval = min(_GLANCE, self._interval) if every_view else self._interval
+        self._interval = 0.9 * interval * SECOND  # a little short, so that jitter does not skip a frame that is due
+        self._least_interval = min(_MIN_FRAME_GAP, self._interval) if every_view else self._interval
         self._name_run = name_run or Mission().name_run
         self.run = self._name_run()
         self.repeats = 0
@@ -64,7 +76,7 @@ class KeyframeSelector:
         return frames
 
     def likely(self, frames: Iterable[Frame]) -> Iterator[Frame]:
-        """Those that select() will take if the robot keeps moving. None while it stands."""
+        """The frames that select() will take if the robot keeps moving. It yields nothing while the robot stands."""
         looked_at = self._looked_at
         for frame in frames if self.last and self.last.stamp == looked_at else ():
             if frame.stamp - looked_at >= max(self._interval, 1):
@@ -102,17 +114,19 @@ def _cells(rgb: np.ndarray) -> np.ndarray:
 def _is_alike(before: np.ndarray, now: np.ndarray) -> bool:
     """Whether light and dark lie roughly where they did."""
     layouts = before.mean(1), now.mean(1)
-    return bool(np.cov(*layouts, bias=True)[0, 1] > 0.7 * layouts[0].std() * layouts[1].std())
+    return bool(np.cov(*layouts, bias=True)[0, 1] > _ALIKE_CORRELATION * layouts[0].std() * layouts[1].std())
 
 
 def _stands_still(before: np.ndarray, now: np.ndarray) -> bool:
     """Whether most textured cells are unchanged. Noise, exposure and a passer-by leave that true."""
     before, now = (cells - cells.mean(1, keepdims=True) for cells in (before, now))
     contrast = np.sqrt(before.var(1) * now.var(1))
-    unchanged = (before * now).mean(1) > 0.95 * contrast
+    unchanged = (before * now).mean(1) > _UNCHANGED_CORRELATION * contrast
     # Beside a lit part of the robot, a dim scene has little contrast. But its change is smooth, where noise is not.
     change = (now - before).reshape(-1, _CELL, _CELL)
     smoothness = (change[:, 2:] * change[:, :-2]).mean((1, 2)) + (change[..., 2:] * change[..., :-2]).mean((1, 2))
-    is_faint_texture = (contrast > _FAINTEST) & (unchanged | (smoothness > 2 * _SMOOTH * change.var((1, 2))))
-    textured = (contrast > min(4, contrast.max() / 2)) | is_faint_texture
-    return bool(textured.any() and unchanged[textured].mean() > 0.6)
+    is_faint_texture = (contrast > _MIN_CONTRAST) & (
+        unchanged | (smoothness > 2 * _MIN_SMOOTHNESS * change.var((1, 2)))
+    )
+    textured = (contrast > min(_CLEAR_CONTRAST, contrast.max() / 2)) | is_faint_texture
+    return bool(textured.any() and unchanged[textured].mean() > _STANDSTILL_SHARE)

@@ -1,4 +1,4 @@
-"""Describing the next images while the last one is matched, which would otherwise leave a core idle."""
+"""Computing the next images' features while the last image is matched, which would otherwise leave a core idle."""
 
 import itertools
 from collections import deque
@@ -11,16 +11,17 @@ from vpr_audit_ros.models.onnx_graphs import take_share_of_cores, thread_count
 from vpr_audit_ros.types import Features
 
 T = TypeVar("T")
-_AT_ONCE = 2
-WINDOW = _AT_ONCE + 1
-"""How many images are worth expecting."""
+_WORKERS = 2
+"""Threads that each compute one image's features."""
+WINDOW = _WORKERS + 1
+"""How many upcoming images to pass to `LookAhead.expect`."""
 
 
 class LookAhead:
     """What is expected is only a hint: it changes no result, and an error still comes when its image is asked for."""
 
     def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(_AT_ONCE, "describer", take_share_of_cores, (_AT_ONCE,))
+        self._pool = ThreadPoolExecutor(_WORKERS, "describer", take_share_of_cores, (_WORKERS,))
         self._started: dict[Picture, Future[Features]] = {}
 
     def expect(self, images: Iterable[Picture], describe: Callable[[Picture], Features]) -> None:

@@ -13,12 +13,17 @@ from vpr_audit_ros.types import LAST_STAMP, SECOND
 
 _UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 _YEAR_2001 = 978 * 10**6 * SECOND
-_SHORTEST_STEP, _LONGEST_STEP = SECOND // 20_000, 3600 * SECOND
-_QUICKEST_CAMERA = SECOND // 1001
+"""In nanoseconds since 1970. A stamp from here on looks like a date."""
+_SHORTEST_STEP = SECOND // 20_000
+"""A unit is plausible only if the median step between stamps is then at least this, in nanoseconds."""
+_LONGEST_STEP = 3600 * SECOND
+"""And at most this."""
+_MIN_FRAME_PERIOD = SECOND // 1001
+"""In nanoseconds: just under that of a camera at 1000 Hz."""
 
 
 def to_stamps(numbers: Sequence[Decimal], path: Path, heading: str = "") -> list[int]:
-    """The unit is the heading's. Else it is the one that makes dates of them, or seconds, or nanoseconds."""
+    """To nanoseconds, from the unit in the heading. With none, from the unit that gives dates, or else s or ns."""
     stated = re.search(r"(?<![a-z])(ms|us|ns|s)(ec)?(?![a-z])", heading.lower().replace("µ", "u"))
     steps = [abs(b - a) for a, b in pairwise(numbers) if a != b]
     usual, lowest, highest = statistics.median_low(steps or [Decimal(0)]), min(numbers), max(numbers)
@@ -36,19 +41,19 @@ def to_stamps(numbers: Sequence[Decimal], path: Path, heading: str = "") -> list
 
 def require_camera_rate(stamps: Sequence[int], path: Path) -> None:
     """Stamps in a wrong unit would leave one keyframe, and no sign of why."""
-    if len(stamps) > 1 and statistics.median_low(abs(b - a) for a, b in pairwise(stamps)) < _QUICKEST_CAMERA:
+    if len(stamps) > 1 and statistics.median_low(abs(b - a) for a, b in pairwise(stamps)) < _MIN_FRAME_PERIOD:
         raise AuditError(f"by their stamps, the frames of {path} come at over the limit of 1000 a second")
 
 
 def nearest(times: Sequence[int], stamp: int, tolerance: float) -> int | None:
-    """Of sorted times."""
+    """The one of the sorted `times` that is nearest to `stamp`, if it is within the tolerance."""
     after = bisect.bisect_left(times, stamp)
     found = min(times[max(after - 1, 0) : after + 1], key=lambda time: abs(time - stamp), default=None)
     return found if found is not None and abs(found - stamp) <= tolerance else None
 
 
 def clock_offset(ours: Sequence[int], theirs: Sequence[int]) -> str:
-    """How the second stream's stamps lie to the first's, if they share no moment."""
+    """How much later or earlier the second stream starts, in words. "" if the two overlap in time."""
     if not (ours and theirs) or (min(theirs) <= max(ours) and min(ours) <= max(theirs)):
         return ""
     offset = (theirs[0] - ours[0]) / SECOND

@@ -22,8 +22,12 @@ from vpr_audit_ros.odometry.uncertain import UncertainPose
 from vpr_audit_ros.sources.from_ros import read_stamp
 from vpr_audit_ros.types import Closure, KeyframeRef, OdometrySample
 
-_ODOMETRY_PATIENCE = 5.0
-_PATH_DISTANCE, _PATH_ANGLE = 0.25, 0.2
+_ODOMETRY_TIMEOUT = 5.0
+"""Seconds for which a closure waits for the odometry at its two ends."""
+_PATH_DISTANCE = 0.25
+"""The path gets a new pose after moving this many metres."""
+_PATH_ANGLE = 0.2
+"""Or after turning this many radians."""
 
 
 class GtsamNode(AuditNode):
@@ -86,7 +90,7 @@ class GtsamNode(AuditNode):
                 self._loops.append((reference, query))
                 self.counts["closures"] += 1
                 self._changed = True
-            elif time.monotonic() - since < _ODOMETRY_PATIENCE:
+            elif time.monotonic() - since < _ODOMETRY_TIMEOUT:
                 self._waiting.append((closure, since))
             else:
                 self.counts["closures left out"] += 1

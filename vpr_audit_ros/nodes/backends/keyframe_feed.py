@@ -18,8 +18,12 @@ from vpr_audit_ros.nodes.qos import LATCHED, RELIABLE
 from vpr_audit_ros.sources.from_ros import read_stamp
 from vpr_audit_ros.types import LAST_STAMP, Frame, Keyframe, Match
 
-_CLAIM_PATIENCE, _REPORT_PATIENCE = 3.0, 30.0
-_MOST_WAITING = 1024
+_CLAIM_TIMEOUT = 3.0
+"""Seconds for which a claimed closure waits for its two keyframes."""
+_REPORT_TIMEOUT = 30.0
+"""Seconds to wait for retrieval's report on a keyframe before the next is sent anyway."""
+_MAX_WAITING = 1024
+"""With this many frames and matches queued, new keyframes are left out."""
 
 
 def kept_for_restart(node: AuditNode, name: str) -> MutableMapping[int, int]:
@@ -32,9 +36,9 @@ class KeyframeFeed:
     def __init__(self, node: AuditNode) -> None:
         self._node = node
         self.stamps = kept_for_restart(node, "keyframe_stamps")
-        """By the other system's ids."""
+        """Each keyframe's stamp, by the other system's id for it."""
         self.paused = False
-        """While its stored map is being fetched, as that must come first."""
+        """Holds back live keyframes while the other system's stored map is fetched, as that must come first."""
         self._stored: deque[Keyframe] = deque()
         self._waiting: deque[Frame | Match] = deque()
         self._claims: list[tuple[str, int, int, float]] = []
@@ -52,7 +56,7 @@ class KeyframeFeed:
 
     def add(self, keyframe_id: int, frame: Frame) -> None:
         self.stamps[keyframe_id] = frame.stamp
-        if len(self._waiting) >= _MOST_WAITING:
+        if len(self._waiting) >= _MAX_WAITING:
             self._node.report("backlog", f"keyframe {keyframe_id} is left out, as retrieval is too far behind")
             return
         self._waiting.append(frame)
@@ -65,7 +69,7 @@ class KeyframeFeed:
         self._send()
 
     def propose(self, query_id: int, reference_id: int) -> str:
-        """Returns the match's id. A count would not do for its end, as it would start again with this process."""
+        """Returns the match's id. Its suffix is random, as a counter would repeat after a restart."""
         name = f"{query_id}-{reference_id}/{uuid.uuid4().hex[:12]}"
         self._claims.append((name, query_id, reference_id, time.monotonic()))
         self._send()
@@ -79,7 +83,7 @@ class KeyframeFeed:
     def _send(self) -> None:
         if not self.paused:
             self._queue_claims()
-        while time.monotonic() - self._sent_at > _REPORT_PATIENCE:
+        while time.monotonic() - self._sent_at > _REPORT_TIMEOUT:
             if self._stored:
                 keyframe = self._stored.popleft()
                 self._out["stored_keyframes"].publish(convert.keyframe_message(keyframe))
@@ -95,7 +99,7 @@ class KeyframeFeed:
         """A claim may be ahead of its keyframes. If one never comes, it gets a stamp that has no image."""
         claims, self._claims = self._claims, []
         for name, query, reference, since in claims:
-            if (query in self.stamps and reference in self.stamps) or time.monotonic() - since > _CLAIM_PATIENCE:
+            if (query in self.stamps and reference in self.stamps) or time.monotonic() - since > _CLAIM_TIMEOUT:
                 ends = self.stamps.get(query, LAST_STAMP), self.stamps.get(reference, LAST_STAMP)
                 self._waiting.append(Match(*ends, id=name))
             else:

@@ -26,7 +26,7 @@ class MapFrame:
         self._sent = 0
 
     def follow(self, sample: OdometrySample, fix: Fix) -> None:
-        """The fix is on a continuous track, so the robot stays put in the map when its odometry resets."""
+        """Publish for a new sample. Its fix is continuous across odometry resets, so the robot stays put in the map."""
         self._latest, self._sent = (sample, fix), 0
         self._publish()
 

@@ -21,7 +21,11 @@ from vpr_audit_ros.types import SECOND, Frame, KeyframeRef
 _CAMERA_FRAME = "rtabmap_camera"
 _DATABASE_RUN = "rtabmap_database"
 _FETCHED_AT_ONCE = 10
-_FETCH_PATIENCE, _NEXT_NODE_PATIENCE = 15.0, 3.0
+"""Database nodes asked for in one call of get_node_data."""
+_FETCH_TIMEOUT = 15.0
+"""Seconds to wait for get_node_data before live keyframes go ahead without the database."""
+_NEXT_NODE_TIMEOUT = 3.0
+"""Seconds to wait for a sign of whether RTAB-Map kept its newest node. After that, it counts as kept."""
 
 
 class RtabmapKeyframes:
@@ -57,7 +61,7 @@ class RtabmapKeyframes:
             self._settle(kept=True)
 
     def hear_map_data(self, message: Any) -> None:
-        """A node that has hardly moved is deleted, yet is in its own message's graph. It has no link there."""
+        """RTAB-Map deletes a node that has hardly moved, yet lists it in that message's graph, with no link."""
         self._graph = set(message.graph.poses_id)
         new = sorted((node for node in message.nodes if _stamp(node) > self._newest[0]), key=_stamp)
         for node in new if self._live_ids else new[-1:]:  # the others are from before we listened
@@ -87,7 +91,7 @@ class RtabmapKeyframes:
             self._feed.add(node.id, frame)
 
     def _want(self, ids: Iterable[int]) -> None:
-        """Nodes from its database are never published."""
+        """Queue nodes to be fetched, as RTAB-Map never publishes those from its database."""
         if new := sorted(set(ids) - self._asked):
             if not self._feed.paused:
                 self._feed.paused, self._fetch_began = True, time.monotonic()
@@ -96,7 +100,7 @@ class RtabmapKeyframes:
 
     def _tick(self) -> None:
         now = time.monotonic()
-        if self._unproven and now - self._unproven[1] > _NEXT_NODE_PATIENCE:
+        if self._unproven and now - self._unproven[1] > _NEXT_NODE_TIMEOUT:
             self._settle(kept=True)
         if self._fetch is not None and self._fetch.done():
             self._take_stored(self._fetch.result().data)
@@ -106,7 +110,7 @@ class RtabmapKeyframes:
             request = self._get_node_data.srv_type.Request(ids=self._to_fetch[:_FETCHED_AT_ONCE], images=True)
             self._fetch, self._fetch_began = self._get_node_data.call_async(request), now
             self._fetching = len(request.ids)
-        elif self._to_fetch and now - self._fetch_began > _FETCH_PATIENCE:
+        elif self._to_fetch and now - self._fetch_began > _FETCH_TIMEOUT:
             service = self._node.resolve_service_name("rtabmap/get_node_data")
             why = f"{service} does not answer, so no closure can reach {len(self._to_fetch)} nodes of the database"
             self._node.report("database", why, ERROR)

@@ -19,7 +19,9 @@ from vpr_audit_ros.odometry.uncertain import UncertainPose, flaw_of
 from vpr_audit_ros.types import Closure
 
 _USER_CLOSURE = 4
-_CONFIRMATION_TIME = 15.0
+"""RTAB-Map's link type kUserClosure."""
+_CONFIRMATION_TIMEOUT = 15.0
+"""Seconds within which a link that was sent should appear in RTAB-Map's graph."""
 
 
 class RtabmapNode(AuditNode):
@@ -58,7 +60,7 @@ class RtabmapNode(AuditNode):
             hint = f"; for {others[0]}, say rtabmap_namespace:={others[0].rpartition('/')[0] or '/'}" if others else ""
             self.report("absent", f"nobody publishes {topic}, so nothing is audited{hint}")
         for ends, since in list(self._unconfirmed.items()):
-            if time.monotonic() - since > _CONFIRMATION_TIME:
+            if time.monotonic() - since > _CONFIRMATION_TIMEOUT:
                 del self._unconfirmed[ends]
                 self.counts["links unconfirmed"] += 1
                 self.report(
@@ -81,7 +83,8 @@ class RtabmapNode(AuditNode):
             self.report("link", f"{closure.candidate_id} is not sent: {problem}", ERROR)
             return
         measured = UncertainPose.of_closure(closure.pose, self.settings)
-        if not self._keyframes.is_in_map(reference):  # of localization mode, so the link goes to where that one's did
+        if not self._keyframes.is_in_map(reference):
+            # A node made in localization mode is not in the map, so link to the map's node that it was linked to.
             reference, before = self._anchors[reference]
             measured = before @ measured
         self._anchors[query] = reference, measured

@@ -49,7 +49,7 @@ class SwarmSlamNode(AuditNode):
             image = dataclasses.replace(image, encoding="mono8" if image.step // image.width == 1 else "bgr8")
         if message.id in self._feed.stamps:  # Swarm-SLAM has started again
             self._feed.stamps.clear()
-        # Its own stamps are unreliable. Ours lie so far apart that no keyframe is taken for the next.
+        # Its stamps are unreliable, so we make our own, far enough apart that a match cannot name the wrong keyframe.
         spacing = round((self.settings.keyframe_interval + 2 * self.settings.match_tolerance) * SECOND)
         self._last_stamp = max(self.get_clock().now().nanoseconds, self._last_stamp + spacing)
         try:

@@ -27,7 +27,7 @@ class Layout:
     rights: Stamped = field(default_factory=list)
     depth_scale: float = 0
     true_poses: Callable[[], dict[str, np.ndarray]] = dict
-    """Of the camera, by each image's path. They are not read unless they are wanted."""
+    """Reads the camera's ground-truth poses, by each image's path."""
     radius: float = 0.5
     """Within so many metres, two frames that face the same way are one place."""
 

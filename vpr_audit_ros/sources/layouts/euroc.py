@@ -28,7 +28,7 @@ def _images(sensor: Path) -> Stamped:
 
 
 def _true_poses(root: Path, images: Stamped) -> dict[str, np.ndarray]:
-    """The file's are the body's."""
+    """The camera's poses. The file holds the body's."""
     bodies = read_trajectory(root / "state_groundtruth_estimate0/data.csv").at(by_name(images))
     body_T_camera = body_T_sensor(root / "cam0/sensor.yaml")
     return {name: pose @ body_T_camera for name, pose in bodies.items()}

@@ -37,7 +37,7 @@ def find(folder: Path) -> Layout | None:
 
 
 def _true_poses(path: Path, images: Stamped, projection: np.ndarray) -> dict[str, np.ndarray]:
-    """The file's are those of camera 0."""
+    """The poses of the camera with this projection matrix. The file holds those of camera 0."""
     rows, first_T_camera, poses = projection.reshape(3, 4), np.eye(4), read_trajectory(path).poses
     first_T_camera[:3, 3] = -np.linalg.solve(rows[:, :3], rows[:, 3])
     return {str(file): _line_for(file, poses, path) @ first_T_camera for _, file in images}

@@ -12,17 +12,19 @@ from vpr_audit_ros.sources.tables import read_numbers
 from vpr_audit_ros.storage.text_files import read_text
 from vpr_audit_ros.types import SECOND
 
-_RATE, _PAUSE = 30, 60 * SECOND
-"""The files have no stamps. A scene's sequences share one world, and are played one after another."""
+_FRAME_RATE = 30
+"""In Hz. The files have no stamps, so those are made from the frame numbers."""
+_SEQUENCE_GAP = 60 * SECOND
+"""A scene's sequences share one world frame, and are played one after another with this pause between them."""
 _COLOUR = re.compile(r"frame-(\d+)\.color\.(png|jpg)")
 
 
 def find(folder: Path) -> Layout | None:
     images: Stamped = []
     for sequence in (folder, *sorted(folder.glob("seq-*"))):
-        start = images[-1][0] + _PAUSE if images else 0
+        start = images[-1][0] + _SEQUENCE_GAP if images else 0
         named = ((_COLOUR.fullmatch(file.name), file) for file in sequence.glob("frame-*.color.*"))
-        images += sorted((start + int(name[1]) * SECOND // _RATE, file) for name, file in named if name)
+        images += sorted((start + int(name[1]) * SECOND // _FRAME_RATE, file) for name, file in named if name)
     if not images:
         return None
     # Other data sets have borrowed this layout, and put their own camera beside the sequences.
