@@ -71,10 +71,10 @@ class Decisions:
             pose = gtsam.Pose3.Expmap(np.roll(self._rng.normal(0, SIGMAS), 3)).matrix()
             self.offered[kind] += 1
             start = time.perf_counter()
-            self.admission.advance(ends[0])
+            self.admission.expire(ends[0])
             with contextlib.suppress(Blocked):
                 for event in self.admission.admit(
-                    Closure(kind, ends[0], ends[1], pose=RelativePose(pose, np.diag(SIGMAS**2))), False
+                    Closure(kind, ends[0], ends[1], pose=RelativePose(pose, np.diag(SIGMAS**2)))
                 ):
                     self.passed[event.candidate_id] += event.closure is not None
             self.seconds.append(time.perf_counter() - start)

@@ -52,11 +52,10 @@ def main(scratch: Path, sizes: list[int]) -> None:
             found, searches, wholes = [], [], []
             for number, query in enumerate(queries):
                 start = time.perf_counter()
-                nearest = retriever.nearest([query])[0]
+                nearest = retriever.search.nearest([query])[0]
                 searches.append(time.perf_counter() - start)
-                retriever.propose(
-                    Keyframe(KeyframeRef("query", number, 0), images[0]), Features(query, patches[0]), nearest
-                )
+                keyframe = Keyframe(KeyframeRef("query", number, 0), images[0])
+                retriever.propose(retriever.locate(keyframe, Features(query, patches[0]), nearest, keep=False))
                 wholes.append(time.perf_counter() - start)
                 found.append(nearest[0])
             memory, disk = (

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from sites import FALSE, SITES, TRUE, Drive, files_of, open_site
+from sites import FALSE, TRAVERSES, TRUE, Drive, open_site
 
 from vpr_audit_ros import LoopCloser
 from vpr_audit_ros.cli.main import main as vpr_audit
@@ -29,6 +29,7 @@ from vpr_audit_ros.storage.cache import Cache
 from vpr_audit_ros.types import SECOND
 
 DEFAULTS = Settings(judge="geometric")
+SITES = ("rtabmap-samples", "new-college", *TRAVERSES, "msls-london", "webcams-day-night", "tower-floors")
 Choices = dict[int, dict[str, int]]
 """For each query, its reference of each kind."""
 
@@ -73,7 +74,7 @@ def pairs(data: Path, cache: Cache) -> None:
     """All the sites' pairs in one shuffled list, and each pair by itself."""
     lines, counts, lone = [], Counter[tuple](), LonePairs(DEFAULTS)
     for drive in (open_site(data, site) for site in SITES):
-        files = [file.absolute() for part in files_of(data / drive.site) for file in part]
+        files = [file.absolute() for file in drive.files]
         for query, found in choose(drive, cache).items():
             for kind in ("true", "false"):
                 lines.append((f'"{files[query]}" "{files[found[kind]]}" {int(kind == "true")}\n', drive.site, kind))

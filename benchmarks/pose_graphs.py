@@ -145,11 +145,9 @@ class Graph:
                 KeyframeRef("run", index, index * self.period) for index in (loop.query, loop.reference)
             )
             start = time.perf_counter()
-            admission.advance(query)
+            admission.expire(query)
             with contextlib.suppress(Blocked):
-                events = admission.admit(
-                    Closure(str(number), query, reference, pose=in_space(loop.pose, loop.noise)), False
-                )
+                events = admission.admit(Closure(str(number), query, reference, pose=in_space(loop.pose, loop.noise)))
                 forwarded += [loops[int(event.candidate_id)] for event in events if event.closure]
             seconds.append(time.perf_counter() - start)
         return forwarded, seconds

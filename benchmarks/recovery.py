@@ -63,9 +63,9 @@ class Drive:
         noisy = pose @ gtsam.Pose3.Expmap(np.roll(self.rng.normal(0, SIGMAS), 3)).matrix()
         ends = [KeyframeRef("run", n, n * SECOND) for n in (query, reference)]
         closure = Closure(str(query), *ends, **(fields or {"pose": RelativePose(noisy, np.diag(SIGMAS**2))}))  # type: ignore[arg-type]
-        self.admission.advance(closure.query)
+        self.admission.expire(closure.query)
         with contextlib.suppress(Blocked):
-            return [event.closure.query.id for event in self.admission.admit(closure, False) if event.closure]
+            return [event.closure.query.id for event in self.admission.admit(closure) if event.closure]
         return []
 
     def revisit(self, start: int = LAP) -> list[int]:

@@ -102,7 +102,7 @@ def is_blocked(closure: Closure, odometry_says: np.ndarray) -> bool:
         admission.consistency.odometry.add(OdometrySample(n * SECOND, pose.matrix()))
     ends = KeyframeRef("run", len(way), len(way) * SECOND), KeyframeRef("run", 0, 0)
     try:
-        return not admission.admit(replace(closure, query=ends[0], reference=ends[1]), False)
+        return not admission.admit(replace(closure, query=ends[0], reference=ends[1]))
     except Blocked:
         return True
 

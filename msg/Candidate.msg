@@ -6,7 +6,7 @@ float64 score
 # From 1, among the candidates of one query.
 uint32 rank 1
 
-# True if the keyframes before and after the query are proposed too, so the gate may wait for one to agree.
+# True if the keyframes before and after the query are proposed too, so the gate may wait for later ones to make it sure.
 bool on_route
 Evidence[<=1] evidence
 # Your front end's pose, as in Match. With depth, the retrieval node may put its own here.

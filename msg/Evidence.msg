@@ -10,7 +10,7 @@ uint32 rivals
 uint32 keyframes
 # The mean of `coherent` over the rivals.
 float64 chance
-# The natural logarithm of the odds that both images show one place. The gate decides by this field alone.
+# The natural logarithm of the odds that both images show one place.
 float64 log_odds
 # The belief, from 0 to 1, that the query shows some other place of the map.
 float64 elsewhere
@@ -19,3 +19,9 @@ float64 elsewhere
 float64 aligned
 # The matches that `coherent` counts.
 PatchMatches[<=1] patches
+# The most that ruling out other_places can add to log_odds.
+float64 headroom
+# The gate leaves out those at which its odometry says that the robot cannot be.
+OtherPlace[] other_places
+# With depth: why registration failed, if it was tried and did.
+string no_pose

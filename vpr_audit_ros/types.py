@@ -1,7 +1,9 @@
 """The plain values that pass between the stages. Stamps are nanoseconds; `a_T_b` is b's 4x4 pose in frame a."""
 
 import math
-from dataclasses import dataclass, field
+import sys
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum
 from functools import cached_property
 
@@ -47,6 +49,7 @@ class Code(str, Enum):
     MOVES_MAP = "moves_map"
     UNCORROBORATED = "uncorroborated"
     UNSUPPORTED = "unsupported"
+    AMBIGUOUS = "ambiguous"
     REJECTED = "rejected"
     HOPELESS = "hopeless"
     JUDGE_ERROR = "judge_error"
@@ -150,6 +153,14 @@ class PatchMatches:
 
 
 @dataclass(frozen=True)
+class OtherPlace:
+    """See msg/OtherPlace.msg."""
+
+    keyframe: KeyframeRef
+    doubt: float
+
+
+@dataclass(frozen=True)
 class Evidence:
     """See msg/Evidence.msg."""
 
@@ -162,6 +173,21 @@ class Evidence:
     elsewhere: float = 0.0
     aligned: float = 0.0
     patches: PatchMatches | None = field(default=None, compare=False, repr=False)
+    headroom: float = 0.0
+    other_places: tuple[OtherPlace, ...] = ()
+    no_pose: str = ""
+
+    def without(self, ruled_out: Collection[OtherPlace]) -> "Evidence":
+        """As it would be if the map lacked some of its other places."""
+        doubt_left = max(1 - sum(place.doubt for place in ruled_out), sys.float_info.epsilon)
+        gain = min(-math.log(doubt_left), self.headroom)
+        left = (replace(each, doubt=each.doubt / doubt_left) for each in self.other_places if each not in ruled_out)
+        return replace(self, log_odds=self.log_odds + gain, headroom=self.headroom - gain, other_places=tuple(left))
+
+    @property
+    def against_a_new_place(self) -> float:
+        """The log odds if every other place of the map were ruled out."""
+        return self.without(self.other_places).log_odds
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,11 +222,16 @@ class Match:
 
 @dataclass(frozen=True)
 class Sighting:
-    """Where the evidence alone puts a keyframe. It is never forwarded, but can bear out another recognizer's match."""
+    """Where the evidence alone puts a keyframe. It is never forwarded, but can confirm a held closure."""
 
     keyframe: KeyframeRef
     place: KeyframeRef | None = None
     log_odds: float = -math.inf
+
+    @classmethod
+    def of(cls, best: "Candidate", evidence: Evidence | None) -> "Sighting":
+        """From a keyframe's best candidate."""
+        return cls(best.query.ref, best.reference.ref, evidence.log_odds) if evidence else cls(best.query.ref)
 
 
 @dataclass(frozen=True, eq=False)

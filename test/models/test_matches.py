@@ -11,8 +11,8 @@ from helpers import MOUNTAINS, ROOM, STREET, STREET_AGAIN, drive, read_out, run
 from vpr_audit_ros import AuditError, Code, LoopCloser
 from vpr_audit_ros.bringup.mission import Mission
 from vpr_audit_ros.geometry.poses import between
+from vpr_audit_ros.maps.store import KeyframeStore
 from vpr_audit_ros.retrieval.stage import Retrieval
-from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import SECOND, Frame, Match
 

@@ -15,7 +15,7 @@ from vpr_audit_ros import AuditError, LoopCloser
 from vpr_audit_ros.geometry.poses import between, pose_from_numbers, pose_to_numbers
 from vpr_audit_ros.images.codec import encode_jpeg
 from vpr_audit_ros.maps.info import describe_map
-from vpr_audit_ros.retrieval.store import KeyframeStore
+from vpr_audit_ros.maps.store import KeyframeStore
 from vpr_audit_ros.types import SECOND
 
 MONDAY, TUESDAY = drive()[:12], drive()[12:]
@@ -125,7 +125,7 @@ def test_info_and_export(monday, cache, tmp_path, capsys):
     closures = visit(monday, cache, TUESDAY, with_rig=True)
     assert run("map", "info", monday, "--json") == 0
     info = json.loads(capsys.readouterr().out)
-    assert (info["format"], info["closures"], info["runs"][0]["keyframes"]) == (2, len(closures), 12)
+    assert (info["format"], info["closures"], info["runs"][0]["keyframes"]) == (3, len(closures), 12)
     assert info["bytes"] == sum(map(len, contents(monday).values())) and len(info["runs"]) == 2
     out = tmp_path / "out"
     assert run("map", "export", monday, "--out", out) == 0 and run("map", "export", monday, "--out", out) == 2
@@ -157,7 +157,7 @@ def test_prune_drops_revisits_and_an_interrupted_one_loses_nothing(monday, cache
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:  # after the keyframes' rows are deleted, and before that is committed
-        patch.setattr("vpr_audit_ros.retrieval.closure_table.ClosureTable.forget", interrupt)
+        patch.setattr("vpr_audit_ros.maps.closures.ClosureTable.forget", interrupt)
         assert run("map", "prune", monday, "--redundant") == 130
     assert run("map", "prune", monday, "--redundant", "--dry-run") == 0 and describe_map(monday) == before
     assert run("map", "prune", monday, "--run", "no such run") == 2 and run("map", "prune", monday, "--redundant") == 0

@@ -14,7 +14,7 @@ from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bag_writer import BagWriter, header, make
 from vpr_audit_ros.sources.bags import Bag
 from vpr_audit_ros.sources.base import Inputs
-from vpr_audit_ros.sources.from_ros import read_candidate
+from vpr_audit_ros.sources.from_ros import read_candidate, read_match
 from vpr_audit_ros.sources.opening import open_source
 from vpr_audit_ros.types import SECOND
 
@@ -134,3 +134,20 @@ def test_the_evidence_in_a_bag_from_the_first_release_still_counts():
     bag = Bag(Path(__file__).parents[1] / "candidates_format_1")
     strong, lone = (read_candidate(message).own_evidence for _, _, message in bag.messages(bag.types))
     assert (strong.coherent, strong.rivals, lone, bag.damage) == (200, 12, None, []) and strong.log_odds > 10
+
+
+def test_bags_of_candidates_and_matches_from_the_second_release_are_read_whole(tmp_path):
+    """The stored bag must never be made again: it stands for those that users have."""
+    path = Path(__file__).parents[1] / "candidates_format_2"
+    bag = Bag(path)
+    strong, weak = (read_candidate(message) for _, _, message in bag.messages(["/candidates"]))
+    (match,) = (read_match(message) for _, _, message in bag.messages(["/matches"]))
+    assert (strong.own_evidence.coherent, len(strong.evidence.patches.query), weak.own_evidence.coherent) == (
+        239,
+        239,
+        134,
+    )
+    assert strong.pose.reference_T_query[0, 3] == match.pose.reference_T_query[0, 3] == 0.2
+    assert (match.id, weak.pose, bag.damage) == ("m50", None, [])
+    assert run("eval", path, "--judge=helpers:ColourJudge", "--out", tmp_path) == 0
+    assert [row["code"] for row in read_out(tmp_path)[1]] == ["accepted", "rejected"]

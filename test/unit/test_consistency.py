@@ -36,7 +36,7 @@ class Rig:
         measured = RelativePose(np.eye(4) if pose is None else pose, TIGHT) if metric else None
         closure = Closure(str(query), ref(query, runs[0]), ref(reference, runs[1]), pose=measured)
         try:
-            events = self.admission.advance(closure.query) + self.admission.admit(closure, False)
+            events = self.admission.expire(closure.query) + self.admission.admit(closure)
         except Blocked:
             return {query: "BLOCKED"}
         return {int(event.candidate_id): event.state.name for event in events}

@@ -1,5 +1,8 @@
 """From patch matches to odds, on made-up matches."""
 
+from dataclasses import replace
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -7,28 +10,41 @@ from PIL import Image
 from vpr_audit_ros.audit.judges.geometric import rule
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.models.dino import LENGTH
-from vpr_audit_ros.retrieval.likelihood import Standing, ceilings_beside_a_copy, stand_out
+from vpr_audit_ros.retrieval.depth_chain import DepthCheck
+from vpr_audit_ros.retrieval.evidence import Comparison, Context, weigh
+from vpr_audit_ros.retrieval.likelihood import Likelihood
 from vpr_audit_ros.retrieval.route import Route
 from vpr_audit_ros.retrieval.shortlist import Shortlist
 from vpr_audit_ros.retrieval.view import Stream
 from vpr_audit_ros.sources.masks import read_mask
-from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS, Evidence, Features, Outcome
+from vpr_audit_ros.types import COLUMNS, PATCHES, ROWS, Evidence, Features, KeyframeRef, Outcome
 
 MAP = np.arange(200)
-EVERYWHERE = Shortlist(MAP, MAP, MAP.astype(float), np.ones(len(MAP), bool))
-SURE, WEAK = np.log(99), 3.5
+EVERYWHERE = Shortlist(MAP, MAP, MAP, MAP.astype(float), np.ones(len(MAP), bool))
+SURE, WEAK, STRONG = np.log(99), 3.5, 8.0
 NO_MASK = np.zeros(PATCHES, bool)
 
 
-def follow(places, surplus=WEAK, progress=1.0, route=None, shortlist=EVERYWHERE):
+def look(route, surpluses, progress=1.0, shortlist=EVERYWHERE, is_cut=False):
+    """The context of a frame in which some rows stand out by so much. Their matches grow with its square."""
+    surplus, rivals = np.array([surpluses.get(row, 0.0) for row in MAP]), ~np.eye(len(MAP), dtype=bool)
+    matched = np.arange(PATCHES) < 2 * surplus[:, None] ** 2
+    with patch("vpr_audit_ros.retrieval.likelihood._stand_out", return_value=(surplus, surplus)):
+        likelihood = Likelihood.of_patches(matched * 1.0, rivals, is_cut)
+    compared = Comparison(shortlist, matched - 1, NO_MASK, rivals, matched.sum(1), likelihood)
+    odds = route.update(shortlist, likelihood, progress)
+    return Context(compared, odds, route.lengths, [KeyframeRef("map", row, row) for row in MAP])
+
+
+def best_of(context):
+    row = next(context.compared.shortlist.best_places(context.odds, context.compared.likelihood.ceiling))
+    return row, weigh(context, row, "").log_odds
+
+
+def follow(places, surplus=WEAK, route=None, **how):
     """The best row and its log odds, for each of some frames that match their `places` and nothing else."""
-    route, found = route or Route(), []
-    for place in places:
-        strength = surplus * np.isin(MAP, place)
-        standing = Standing(strength, strength, np.zeros(len(MAP)), np.ones(len(MAP), bool))
-        odds = route.update(MAP, shortlist.eligible, standing, progress)
-        found.append(next(shortlist.best_places(odds, route.ceilings(standing)))[:2])
-    return found
+    route = route or Route()
+    return [best_of(look(route, dict.fromkeys(np.ravel(place).tolist(), surplus), **how)) for place in places]
 
 
 @pytest.mark.parametrize("pace", [-1, 0.5, 1, 2, 3])
@@ -38,13 +54,11 @@ def test_weak_evidence_adds_up_at_any_pace(pace):
     assert found[1][1] < 0 and found[-1][0] == places[-1] and found[-1][1] > SURE
 
 
-@pytest.mark.parametrize(("surplus", "is_sure"), [(WEAK, False), (8, True)])
+@pytest.mark.parametrize(("surplus", "is_sure"), [(WEAK, False), (STRONG, True)])
 def test_after_a_cut_only_the_frame_itself_makes_a_pair_sure(surplus, is_sure):
-    route, strength = Route(), surplus * (MAP == 90)
+    route = Route()
     assert follow(range(60, 90), route=route)[-1][1] > SURE
-    standing = Standing(strength, strength, np.zeros(len(MAP)), np.ones(len(MAP), bool))
-    odds = route.update(MAP, EVERYWHERE.eligible, standing, 1.0)
-    row, log_odds, _ = next(EVERYWHERE.best_places(odds, route.ceilings(standing, is_cut=True)))
+    ((row, log_odds),) = follow([90], surplus, route, is_cut=True)
     assert row == 90 and log_odds > 0 and (log_odds > SURE) == is_sure
 
 
@@ -60,7 +74,7 @@ def test_a_keyframe_that_is_more_like_older_ones_than_the_last_is_a_cut():
 
 
 def test_one_overwhelming_frame_is_enough():
-    assert follow([50], surplus=8)[0][1] > SURE
+    assert follow([50], STRONG)[0][1] > SURE
 
 
 @pytest.mark.parametrize(
@@ -76,8 +90,34 @@ def test_the_same_evidence_again_or_in_no_order_adds_nothing(places, progress):
 def test_two_places_that_fit_equally_give_no_closure_unless_they_are_known_to_be_one(surplus):
     twins = [(n, n + 100) for n in range(30)]
     assert max(log_odds for _, log_odds in follow(twins, surplus)) < 0.01
-    two_laps = Shortlist(MAP, MAP % 100, EVERYWHERE.positions, EVERYWHERE.eligible)
+    two_laps = replace(EVERYWHERE, places=MAP % 100)
     assert follow(twins, surplus, shortlist=two_laps)[-1][1] > SURE
+
+
+@pytest.mark.parametrize("surpluses", [(4, 3.5), (6, 5.2), (12, 7)])
+def test_a_twin_that_always_matches_a_little_better_never_wins_until_the_places_part(surpluses):
+    route = Route()
+    assert max(best_of(look(route, {n: surpluses[0], n + 100: surpluses[1]}))[1] for n in range(40)) < 1
+    row, log_odds = follow(range(140, 146), surpluses[1], route)[-1]
+    assert row == 145 and log_odds > SURE
+
+
+def test_a_robot_that_comes_from_a_place_of_its_own_stays_sure_in_a_twin():
+    route = Route()
+    follow(range(100, 115), 4.5, route)
+    assert all(
+        row > 100 and log_odds > SURE for row, log_odds in follow([(n, n + 100) for n in range(15, 40)], 4.5, route)
+    )
+
+
+def test_a_registration_counts_for_a_twin_too():
+    registered = DepthCheck(support=8.0)
+    alone, twins = (look(Route(), dict.fromkeys(rows, 4.5)) for rows in ([20], [20, 120]))
+    assert weigh(alone, 20, "").log_odds < 0 < SURE < weigh(alone, 20, "", registered).log_odds
+    for row, other in ((20, 120), (120, 20)):
+        evidence = weigh(twins, row, "", registered)
+        assert evidence.log_odds < 0.01 and [place.keyframe.id for place in evidence.other_places] == [other]
+        assert evidence.against_a_new_place == pytest.approx(weigh(alone, 20, "", registered).log_odds, abs=0.01)
 
 
 def test_a_stop_keeps_the_place_and_a_break_ends_it():
@@ -88,28 +128,28 @@ def test_a_stop_keeps_the_place_and_a_break_ends_it():
     assert all(log_odds < SURE for row, log_odds in after if row < 120) and after[-1][1] > SURE
 
 
-def standing_of(own, everywhere=NO_MASK, references=20):
+def likelihood_of(own, everywhere=NO_MASK, references=20):
     coherent = np.random.default_rng(0).random((references, PATCHES)) < 0.03
     coherent[0] |= own.ravel()
-    return stand_out(coherent | everywhere, np.ones(PATCHES), ~np.eye(references, dtype=bool))
+    return Likelihood.of_patches((coherent | everywhere) * 1.0, ~np.eye(references, dtype=bool))
 
 
 def test_one_thing_is_no_place_and_neither_is_what_every_rival_matches():
     thing, spread = np.zeros((2, ROWS, COLUMNS), bool)
     thing[5:13, 6:14], spread.ravel()[::5] = True, True
     assert thing.sum() == pytest.approx(spread.sum(), abs=5)
-    assert standing_of(spread).surplus[0] > 5 and standing_of(thing).surplus[0] < 2
-    assert standing_of(spread, everywhere=spread.ravel()).surplus[0] < 1
+    assert likelihood_of(spread).log_ratio[0] > 5.3 and likelihood_of(thing).log_ratio[0] < 0.8
+    assert likelihood_of(spread, everywhere=spread.ravel()).log_ratio[0] < -0.7
 
 
 def test_with_too_few_rivals_a_pair_is_lone():
-    little, much = (standing_of(np.arange(PATCHES) % step == 0, references=2).lone[0] for step in (5, 2))
+    little, much = (likelihood_of(np.arange(PATCHES) % step == 0, references=2).alone[0] for step in (5, 2))
     assert little < 0 and much > SURE
 
 
 def test_a_place_visited_many_times_leaves_room_for_rivals():
     rows = np.r_[np.arange(50, 5000, 100), np.arange(0, 40, 4)]
-    listed = Shortlist(rows, rows % 100, rows.astype(float), np.ones(len(rows), bool)).narrowed(5000)
+    listed = Shortlist(rows, rows % 100, rows, rows.astype(float), np.ones(len(rows), bool)).narrowed(5000)
     assert (listed.places == 50).sum() == 12 and (listed.places != 50).sum() == 10
 
 
@@ -194,6 +234,7 @@ def test_the_geometric_judge_gives_its_belief_and_its_reason(log_odds, fields, w
 
 
 def test_the_route_cannot_vouch_for_a_poor_match_beside_a_near_copy():
-    eligible = np.array([True, True, True, False])
-    assert (ceilings_beside_a_copy(np.array([230, 3, 90, 0]), eligible) < 0)[:3].tolist() == [False, True, False]
-    assert np.isinf(ceilings_beside_a_copy(np.array([90, 3, 20, 300]), eligible)).all()
+    route = Route()
+    follow(range(30, 50), STRONG, route)
+    context = look(route, {50: 10.7, 51: 3.8, 49: 6.7})
+    assert [weigh(context, row, "").log_odds > 0 for row in (50, 51, 49)] == [True, False, True]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOM, STREET, STREET_AGAIN, candidate, rgbd_keyframe
+from helpers import ROOM, STREET, STREET_AGAIN, candidate, ref, rgbd_keyframe
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,7 +16,17 @@ from vpr_audit_ros.gate.registration import metric_pose
 from vpr_audit_ros.geometry.poses import angle_of, between, distance_of
 from vpr_audit_ros.images.codec import decode_depth, encode_depth
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import PATCHES, SECOND, Candidate, Code, GateState, OdometrySample, Outcome, Verdict
+from vpr_audit_ros.types import (
+    PATCHES,
+    SECOND,
+    Candidate,
+    Code,
+    GateState,
+    OdometrySample,
+    OtherPlace,
+    Outcome,
+    Verdict,
+)
 
 
 class Rig:
@@ -71,19 +81,16 @@ def test_refusals_do_not_wait_for_a_slow_candidate_and_accepts_do():
     [
         (Outcome.DROPPED, 1, 4),
         (Outcome.TIMEOUT, 2, 4),
-        (None, 1, 4),
         (Outcome.REJECT, 1, 1),
-        (Outcome.DROPPED, 4, 1),
-        (Outcome.DROPPED, -2, 1),
+        (Outcome.DROPPED, 6, 1),
+        (Outcome.DROPPED, -6, 1),
     ],
 )
 def test_a_judge_that_reaches_every_third_keyframe(between, pace, forwarded):
     rig = Rig()
     for n in range(10):
-        if outcome := between if n % 3 else Outcome.ACCEPT:
-            rig.offer(
-                candidate(str(n), 1000 + n, 200 + pace * n, log_odds=5.0 if n == 9 else 1.0, on_route=True), outcome
-            )
+        pair = candidate(str(n), 1000 + n, 200 + pace * n, log_odds=12.0 if n == 9 else 1.0, on_route=True)
+        rig.offer(pair, between if n % 3 else Outcome.ACCEPT)
     assert sum(event.state == GateState.FORWARDED for event in rig.events) == forwarded
 
 
@@ -146,8 +153,8 @@ def test_an_accept_is_worth_the_judges_error_rates_whatever_it_states(confidence
     assert [event.code for event in rig.events] == [code]
 
 
-def test_a_doubtful_second_chance_may_not_wait():
-    assert Rig().offer(candidate("a", log_odds=1.0, on_route=True, rank=2)) == [("a", "BLOCKED")]
+def test_a_doubtful_pair_off_any_route_has_nothing_to_wait_for():
+    assert Rig().offer(candidate("a", log_odds=1.0)) == [("a", "BLOCKED")]
 
 
 def test_a_closure_that_needed_the_judges_word_vouches_for_no_other():
@@ -185,19 +192,46 @@ def test_a_judge_no_better_than_a_coin_is_refused():
         Settings.parse({"judge_true_rate": 0.1})
 
 
-def test_doubtful_accepts_wait_for_a_sure_one_further_along_their_route():
+def test_a_held_closure_goes_out_only_once_later_keyframes_have_made_it_sure_itself():
     rig = Rig()
+    rig.independent = False
 
-    def offer(name, query, reference, log_odds=1.0):
+    def offer(name, query, reference, log_odds):
         return rig.offer(candidate(name, query, reference, log_odds=log_odds, on_route=True))
 
-    assert offer("lucky", 50, 1) == [("lucky", "HELD")]
-    for n, name in enumerate("abcd"):
-        assert offer(name, 51 + n, 20 + n) == [(name, "HELD")]
-    assert offer("e", 55, 24, 5.0) == [(name, "FORWARDED") for name in "edcba"]
-    assert offer("leaving", 56, 25) == [("leaving", "HELD")]
-    assert offer("late", 61, 2) == [("lucky", "EXPIRED"), ("late", "HELD")]
+    assert offer("lucky", 50, 1, 4.0) == [("lucky", "HELD")]
+    assert offer("weak", 51, 20, 0.3) + offer("good", 52, 21, 4.0) == [("weak", "HELD"), ("good", "HELD")]
+    assert offer("barely", 53, 22, 4.7) == [("good", "FORWARDED"), ("barely", "FORWARDED")]
+    assert offer("a", 54, 23, 9.0) + offer("b", 55, 24, 9.0) == [("a", "FORWARDED"), ("b", "FORWARDED")]
+    assert offer("c", 56, 25, 9.0) == [("weak", "FORWARDED"), ("c", "FORWARDED")]
+    assert all(event.closure.confidence >= 0.99 for event in rig.events if event.closure)
+    assert offer("leaving", 57, 26, 4.0) == [("leaving", "HELD")]
+    assert offer("late", 61, 2, 1.0) == [("lucky", "EXPIRED"), ("late", "HELD")]
     assert rig.step(100) == [("leaving", "EXPIRED"), ("late", "EXPIRED")]
+
+
+@pytest.mark.parametrize(
+    ("twin", "use_odom", "code"),
+    [
+        (ref(25), True, "accepted"),
+        (ref(2), True, "ambiguous"),
+        (ref(25, "monday"), True, "ambiguous"),
+        (ref(25), False, "ambiguous"),
+    ],
+    ids=["25 m away", "within the drift", "in a run that nothing links", "with no odometry"],
+)
+def test_a_look_alike_blocks_a_pair_unless_odometry_rules_it_out(twin, use_odom, code):
+    rig = Rig(use_odom=use_odom)
+    rig.independent = False
+    for second in range(60):
+        rig.gate.add_odometry(OdometrySample(second * SECOND, planar_pose(25 - abs(25 - second), 0, 0)))
+    pair = candidate("a", 50, 1, log_odds=-0.1, on_route=True)
+    rig.offer(
+        dataclasses.replace(
+            pair, evidence=dataclasses.replace(pair.evidence, headroom=9.0, other_places=(OtherPlace(twin, 0.9999),))
+        )
+    )
+    assert [event.code for event in rig.events] == [code]
 
 
 message = st.tuples(st.sampled_from(["candidate", "decision", "wait"]), st.integers(0, 7))
@@ -211,7 +245,7 @@ def test_any_order_repeat_or_loss_of_messages(plans, messages):
     rig = Rig(deadline=2)
     for kind, index in messages:
         query, reference, on_route, outcome = plans[index]
-        proposed = candidate(str(index), query, reference, log_odds=float(index % 5), on_route=on_route)
+        proposed = candidate(str(index), query, reference, log_odds=float(index), on_route=on_route)
         if kind == "candidate":
             rig.gate.add_candidate(proposed)
         elif kind == "decision":
@@ -223,6 +257,7 @@ def test_any_order_repeat_or_loss_of_messages(plans, messages):
     forwarded = [int(event.candidate_id) for event in events if event.closure]
     for index in forwarded:
         assert plans[index][3] == Outcome.ACCEPT and {("candidate", index), ("decision", index)} <= set(messages)
+    assert all(event.closure.confidence >= 0.99 for event in events if event.closure)
     assert len({plans[index][0] for index in forwarded}) == len(forwarded)
 
 

@@ -7,8 +7,8 @@ import pytest
 from helpers import ref
 
 from vpr_audit_ros.demo.drive import planar_pose
-from vpr_audit_ros.gate import fixes
 from vpr_audit_ros.geometry.poses import angle_of, between, distance_of
+from vpr_audit_ros.odometry import fixes
 from vpr_audit_ros.odometry.drift import Drift
 from vpr_audit_ros.odometry.log import OdometryLog
 from vpr_audit_ros.settings import Settings

@@ -152,7 +152,7 @@ def passes(closure, odometry_step):
     for n, pose in enumerate((planar_pose(5, 5, 0), planar_pose(5, 5, 0) @ odometry_step)):
         admission.consistency.odometry.add(OdometrySample(n * SECOND, pose))
     try:
-        return bool(admission.admit(closure, False))
+        return bool(admission.admit(closure))
     except Blocked:
         return False
 

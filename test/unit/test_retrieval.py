@@ -8,6 +8,7 @@ from helpers import MOUNTAINS, ROOM, STREET, drive, ref, rgbd_keyframe
 
 from vpr_audit_ros.errors import AuditError, ImageError
 from vpr_audit_ros.images.codec import Picture, encode_jpeg
+from vpr_audit_ros.maps.store import KeyframeStore
 from vpr_audit_ros.models.cpu_kernels import as_convolution
 from vpr_audit_ros.models.dino import LENGTH, unit_rows
 from vpr_audit_ros.models.matching import int8_products
@@ -15,7 +16,6 @@ from vpr_audit_ros.retrieval.backlog import Backlog
 from vpr_audit_ros.retrieval.index import DescriptorIndex
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
 from vpr_audit_ros.retrieval.look_ahead import LookAhead, with_upcoming
-from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.depth_pairing import DepthPairing
 from vpr_audit_ros.types import SECOND, Frame

@@ -12,8 +12,8 @@ from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.gate.registration import metric_pose
 from vpr_audit_ros.geometry.poses import pose_from_numbers
 from vpr_audit_ros.images.codec import encode_depth, encode_jpeg
+from vpr_audit_ros.maps.store import KeyframeStore
 from vpr_audit_ros.retrieval.keyframes import make_keyframe
-from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bag_writer import BagWriter, _pose, header, make
 from vpr_audit_ros.sources.base import Inputs

@@ -13,7 +13,7 @@ from vpr_audit_ros.audit.judges.base import Judge, Pair, Ruling, ask
 from vpr_audit_ros.audit.judges.prompt import printable
 from vpr_audit_ros.audit.self_test import SelfTest
 from vpr_audit_ros.errors import ImageError, JudgeUnavailable
-from vpr_audit_ros.gate.rule import Support, log_odds_of_accept, support_of
+from vpr_audit_ros.gate.rule import Odds
 from vpr_audit_ros.images.codec import Picture, decode_usable
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.storage.cache import Cache
@@ -66,8 +66,9 @@ class Auditor:
         """A ruling, if the judge's answer could not matter."""
         settings, evidence = self._settings, candidate.own_evidence
         if settings.skip_hopeless and self.judge.costly and evidence and not settings.report_only:
-            at_best = log_odds_of_accept(evidence, not self.judge.reads_context, settings)
-            if support_of(candidate, at_best, settings) == Support.NONE:
+            at_best = evidence.without(evidence.other_places)  # the gate's odometry may rule those out
+            odds = Odds.of(at_best, not self.judge.reads_context, settings)
+            if settings.corroborate and not odds.can_close(candidate.on_route, settings):
                 why = "the evidence is too weak for even an accept to close it, so the judge was not asked"
                 return Ruling(Outcome.SKIPPED, reasoning=why)
         if candidate.query.ref in self._closed_queries:

@@ -10,14 +10,16 @@ from functools import cached_property
 
 from vpr_audit_ros.audit.judges.base import Ruling
 from vpr_audit_ros.gate.rule import belief
-from vpr_audit_ros.gate.stretches import Ends, are_neighbours
+from vpr_audit_ros.gate.sightings import Ends, on_one_stretch
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import SECOND, Candidate
 
 _MARGIN = 1.5
 """A call is started only with this many times its usual duration left."""
-_LAG_CALLS, _LEAST_LAG = 3, 2.0
-"""Under lasting overload the judge stays this many calls, or seconds, behind the camera. That leaves it a choice."""
+_LAG_CALLS = 3
+"""Under lasting overload the judge stays this many calls behind the camera, to have candidates to choose from."""
+_LEAST_LAG = 2.0
+"""And at least this many seconds."""
 
 
 @dataclass(eq=False)
@@ -101,4 +103,4 @@ class Triage:
         return [waiting[index] for index in sorted(index for _, index in kept)]
 
     def _continues(self, ends: Ends, job: Job) -> bool:
-        return 0 < job.ends[0].stamp - ends[0].stamp <= self._hold_time and are_neighbours(ends, job.ends)
+        return 0 < job.ends[0].stamp - ends[0].stamp <= self._hold_time and on_one_stretch(ends, job.ends)

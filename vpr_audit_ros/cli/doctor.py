@@ -24,9 +24,14 @@ from vpr_audit_ros.retrieval.retriever import Retriever
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import SECOND, Keyframe, KeyframeRef, Outcome
 
-_DECISIONS, _ENOUGH_SECONDS = 3, 10.0
-_MAP_SIZE, _KEYFRAMES = 42, 5
-"""With so many keyframes, the short list is nearly full."""
+_DECISIONS = 3
+"""How many of the judge's decisions are timed."""
+_ENOUGH_SECONDS = 10.0
+"""The timing stops early after so long."""
+_MAP_SIZE = 42
+"""With so many keyframes in the map, the short list is nearly full."""
+_KEYFRAMES = 5
+"""How many keyframes are timed."""
 
 
 class Doctor:
@@ -89,7 +94,7 @@ class Doctor:
             retriever.add(Keyframe(KeyframeRef(f"run{number}", 0, SECOND), first), features)
         for number, image in enumerate(itertools.islice(images, _KEYFRAMES)):
             start = time.perf_counter()
-            retriever.process(Keyframe(KeyframeRef("now", number, (number + 2) * SECOND), image))
+            retriever.propose(retriever.locate(Keyframe(KeyframeRef("now", number, (number + 2) * SECOND), image)))
             times.append(time.perf_counter() - start)
         self._seconds["retrieval"] = median(times)
         yield f"a VGA keyframe without depth takes {_duration(median(times))} in a small map"

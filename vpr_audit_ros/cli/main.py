@@ -145,7 +145,7 @@ def _add_map_actions(parser: argparse.ArgumentParser) -> None:
     export.add_argument("--out", type=_path, required=True, metavar="DIR", help="a new folder")
     add = action("prune", "drop runs, or keyframes that show a place again").add_argument
     add("--run", action="append", default=[], metavar="NAME", help="a run to drop; may be given several times")
-    add("--redundant", action="store_true", help="drop each keyframe that revisits one that stays")
+    add("--redundant", action="store_true", help="drop each keyframe that closures show to be a copy of another")
     add("--force", action="store_true", help="with --run: also drop the keyframes that other runs rely on")
     add("--dry-run", action="store_true", help="only say what would be dropped")
 

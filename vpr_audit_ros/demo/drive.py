@@ -1,7 +1,7 @@
-"""A robot's two laps of the building, written as a bag."""
+"""A robot's drives through the building, written as bags. The demo's is two laps."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,10 @@ from vpr_audit_ros.types import SECOND, Camera
 
 INPUTS = Inputs("/camera/image/compressed", "/camera/depth/compressed", "/camera/camera_info", "/odom")
 TRUTH = TruthOptions(ground_truth_topic="/ground_truth", radius=3.0)
-_STEP, _TURN_FRAMES, _PERIOD = 2 / 3, 3, 2 * SECOND // 3
+_STEP = 2 / 3
+"""Metres from frame to frame."""
+_TURN_FRAMES = 3
+_PERIOD = 2 * SECOND // 3
 _CAMERA_AHEAD = 0.15
 _CAMERA = Camera(WIDTH, HEIGHT, (FOCAL, 0, (WIDTH - 1) / 2, 0, FOCAL, (HEIGHT - 1) / 2, 0, 0, 1))
 
@@ -28,7 +31,7 @@ def planar_pose(x: float, y: float, heading: float) -> np.ndarray:
     return pose_from_numbers([x, y, 0, 0, 0, math.sin(heading / 2), math.cos(heading / 2)])
 
 
-def _lap(building: Building, rng: np.random.Generator | None) -> Iterator[tuple[float, float, float]]:
+def lap(building: Building, rng: np.random.Generator | None) -> Iterator[tuple[float, float, float]]:
     """Positions and headings. With `rng`, the robot strays from the centre line."""
     for corridor, (along, length) in enumerate(zip(building.directions, building.lengths, strict=True)):
         heading, following = math.atan2(*along[::-1]), building.directions[(corridor + 1) % len(STYLES)]
@@ -41,8 +44,19 @@ def _lap(building: Building, rng: np.random.Generator | None) -> Iterator[tuple[
 
 def write_bag(path: Path, seed: int = 0) -> None:
     building, rng = Building(seed), np.random.default_rng(seed)
-    drive = [(*pose, False) for pose in _lap(building, None)] + [(*pose, True) for pose in _lap(building, rng)]
-    start, odometry, last = 1_700_000_000 * SECOND, np.eye(4), np.eye(4)
+    drive = [(*pose, False) for pose in lap(building, None)] + [(*pose, True) for pose in lap(building, rng)]
+    write_drive(path, building, drive, 1_700_000_000 * SECOND, rng)
+
+
+def write_drive(
+    path: Path,
+    building: Building,
+    drive: Sequence[tuple[float, float, float, bool]],
+    start: int,
+    rng: np.random.Generator,
+) -> None:
+    """`drive` has each frame's x, y and heading, and whether it is evening. Odometry starts at its origin."""
+    odometry, last = np.eye(4), planar_pose(*drive[0][:3])
     with BagWriter(path) as bag:
         bag.static_transform(
             start, "base_link", "camera", pose_from_numbers([_CAMERA_AHEAD, 0, CAMERA_HEIGHT, -0.5, 0.5, -0.5, 0.5])

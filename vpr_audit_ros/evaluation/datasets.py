@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -20,8 +20,10 @@ from vpr_audit_ros.evaluation.match_files import Frames, load_matches, read_matc
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.truth import Truth
 from vpr_audit_ros.retrieval.look_ahead import with_upcoming
-from vpr_audit_ros.retrieval.retriever import Ranking, Retriever
-from vpr_audit_ros.retrieval.stage import Retrieved, sighting_of
+from vpr_audit_ros.retrieval.matches import as_proposed
+from vpr_audit_ros.retrieval.retriever import Query, Retriever
+from vpr_audit_ros.retrieval.search import Ranking
+from vpr_audit_ros.retrieval.stage import Retrieved
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.bag_source import BagSource, find_topic, odometry_in, topics_of
 from vpr_audit_ros.sources.bags import Bag, bag_files
@@ -164,26 +166,22 @@ class TwoFolders(Dataset):
             usable = [described for described in block if described]
             yield from (Step() for _ in range(len(block) - len(usable)))
             found: Iterable[np.ndarray] = (
-                retriever.nearest([features.descriptor for _, features in usable]) if usable else []
+                retriever.search.nearest([features.descriptor for _, features in usable]) if usable else []
             )
-            for (query, features), nearest in zip(usable, found, strict=True):
-                run_log.add_keyframe(query.ref, self.queries[query.ref.id])
-                ranking = retriever.ranking(query, features, nearest[:NEAREST], NEAREST)
-                own = retriever.propose(query, features, nearest)
+            for (keyframe, features), nearest in zip(usable, found, strict=True):
+                run_log.add_keyframe(keyframe.ref, self.queries[keyframe.ref.id])
+                query = retriever.locate(keyframe, features, nearest, keep=False)
                 if self.source.matches is None:
-                    yield Step(own, ranking=ranking)
+                    yield Step(retriever.propose(query), ranking=retriever.ranking(query, nearest[:NEAREST]))
                 else:
-                    theirs = list(self._candidates(retriever, query, features, matches[query.ref.stamp]))
-                    yield Step(theirs, sightings=[sighting_of(query.ref, own)])
+                    theirs = list(self._candidates(retriever, query, matches[keyframe.ref.stamp]))
+                    yield Step(theirs, sightings=[retriever.sight(query)])
 
     @staticmethod
-    def _candidates(
-        retriever: Retriever, query: Keyframe, features: Features, matches: list[Match]
-    ) -> Iterator[Candidate]:
+    def _candidates(retriever: Retriever, query: Query, matches: list[Match]) -> Iterator[Candidate]:
         for rank, match in enumerate(matches, 1):
             if (row := retriever.store.find_stamp(match.reference_stamp, 0, "reference")) is not None:
-                reference, evidence = retriever.store.keyframe(row), retriever.measure_latest(query, features, row)
-                yield Candidate(match.id, query, reference, match.score, rank, True, evidence, match.pose)
+                yield replace(as_proposed(retriever.weigh(query, row), match), rank=rank)
 
     @staticmethod
     def _describe(

@@ -10,7 +10,7 @@ import numpy as np
 
 from vpr_audit_ros.errors import ImageError
 from vpr_audit_ros.images.codec import Picture, keyframe_picture
-from vpr_audit_ros.retrieval.store import KeyframeStore
+from vpr_audit_ros.maps.store import KeyframeStore
 from vpr_audit_ros.sources.trajectory_files import Trajectory
 from vpr_audit_ros.types import KeyframeRef
 

@@ -1,7 +1,7 @@
 """A list of labelled pairs as a data set, in which the list's other images are each pair's context."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,25 +14,26 @@ from vpr_audit_ros.evaluation.datasets import Dataset, Step
 from vpr_audit_ros.evaluation.described_files import described_files, read_picture
 from vpr_audit_ros.evaluation.run_log import RunLog
 from vpr_audit_ros.evaluation.truth import PairTruth
-from vpr_audit_ros.gate.rule import belief
 from vpr_audit_ros.retrieval.retriever import Retriever
-from vpr_audit_ros.retrieval.stage import sighting_of
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import Source
 from vpr_audit_ros.storage.text_files import read_text
-from vpr_audit_ros.types import SECOND, Candidate, Keyframe, KeyframeRef, Sighting
+from vpr_audit_ros.types import SECOND, Candidate, Evidence, Keyframe, KeyframeRef, Sighting
 
 _LEAST_QUERIES = 30
 """With fewer, the list is no drive, and its pairs stay lone."""
-_LEAST_BELIEF = 0.8
-"""The true reference may be missing from the list, so the route alone does not vouch for the nearest one there."""
 
 
 @dataclass(frozen=True)
-class _Placed:
-    row: int
-    sighting: Sighting
+class _Weighed:
+    """A line of the list in its context, without the images."""
+
+    query: KeyframeRef
+    reference: KeyframeRef
     on_route: bool
+    evidence: Evidence | None
+    sightings: Sequence[Sighting]
+    """Those that may confirm it."""
 
 
 class LabelledPairs(Dataset):
@@ -67,8 +68,7 @@ class LabelledPairs(Dataset):
 
     def steps(self, run_log: RunLog, closer: LoopCloser) -> Iterator[Step]:
         run_log.is_pair_list = True
-        placed = self._drive(closer.retrieval.retriever) if closer.settings.recognizer == "matches" else {}
-        sightings = [each.sighting for each in placed.values()]
+        weighed = self._weigh_all(closer) if closer.settings.recognizer == "matches" else {}
         for index, names in enumerate(zip(self.queries, self.references, strict=True)):
             refs = [KeyframeRef(role, index, (index + 1) * SECOND) for role in ("query", "reference")]
             try:
@@ -78,39 +78,38 @@ class LabelledPairs(Dataset):
                 yield Step()
                 continue
             step = Step([Candidate(str(index), ends[0], ends[1])])
-            if all(name in placed for name in names):
-                query, reference = (placed[name] for name in names)
-                later = max(query.row, reference.row)
-                step.candidates = [_in_context(step.candidates[0], query, reference, closer)]
-                step.sightings = sightings[later : later + 1 + int(closer.settings.hold_time)]
+            if found := weighed.get(names):
+                # A nanosecond a line keeps two lines of one image apart, as a query gets only one closure.
+                stamped = (replace(ref, stamp=ref.stamp + index) for ref in (found.query, found.reference))
+                query, reference = (replace(end, ref=ref) for end, ref in zip(ends, stamped, strict=True))
+                pair = Candidate(str(index), query, reference, on_route=found.on_route, evidence=found.evidence)
+                step = Step([pair], sightings=found.sightings)
             run_log.add_keyframe(step.candidates[0].query.ref, names[0])
             run_log.names[step.candidates[0].reference.ref] = names[1]
             yield step
 
-    def _drive(self, retriever: Retriever) -> dict[str, _Placed]:
+    def _weigh_all(self, closer: LoopCloser) -> dict[tuple[str, str], _Weighed]:
+        """Before any closure can change the map, so that the order of the lines does not matter."""
+        retriever, weighed = closer.retrieval.retriever, {}
+        rows, sightings = self._drive(retriever)
+        for query, reference in zip(self.queries, self.references, strict=True):
+            if query in rows and reference in rows:
+                pair, later = retriever.weigh_stored(rows[query], rows[reference]), max(rows[query], rows[reference])
+                ahead = sightings[later : later + 1 + int(closer.settings.hold_time)]
+                ends = pair.query.ref, pair.reference.ref
+                weighed[query, reference] = _Weighed(*ends, pair.on_route, pair.evidence, ahead)
+        return weighed
+
+    def _drive(self, retriever: Retriever) -> tuple[dict[str, int], list[Sighting]]:
         """The references and then the queries, in the natural order of their paths. The labels play no part."""
-        placed: dict[str, _Placed] = {}
+        rows: dict[str, int] = {}
+        sightings = []
         for run, names in (("reference", set(self.references) - set(self.queries)), ("query", set(self.queries))):
             ordered = natsorted(sorted(names), alg=ns.IGNORECASE)
             described = described_files(retriever.describer, ordered)
             for name, found in zip(tqdm(ordered, f"{run} images", unit="image", leave=False), described, strict=True):
-                if isinstance(found, ImageError):  # its pairs will say so
-                    continue
-                ref = KeyframeRef(run, len(placed), (len(placed) + 1) * SECOND)
-                own = retriever.process(Keyframe(ref, found[0]), found[1])
-                placed[name] = _Placed(len(placed), sighting_of(ref, own), bool(own) and own[0].on_route)
-        return placed
-
-
-def _in_context(lone: Candidate, query: _Placed, reference: _Placed, closer: LoopCloser) -> Candidate:
-    evidence = closer.retrieval.retriever.measure(query.row, reference.row, has_gaps=True)
-    if not query.on_route:  # then the map alone must make the pair stand out, and often its own geometry says more
-        by_itself = closer.auditor.measure(lone).evidence
-        evidence = max(filter(None, (evidence, by_itself)), key=lambda each: each.log_odds, default=None)
-    may_wait = query.on_route and evidence is not None and belief(evidence.log_odds) >= _LEAST_BELIEF
-    # A nanosecond a line keeps two lines of one image apart, as a query gets only one closure.
-    ends = [
-        replace(end, ref=replace(at.sighting.keyframe, stamp=at.sighting.keyframe.stamp + lone.query.ref.id))
-        for end, at in ((lone.query, query), (lone.reference, reference))
-    ]
-    return replace(lone, query=ends[0], reference=ends[1], on_route=may_wait, evidence=evidence)
+                if not isinstance(found, ImageError):  # else its pairs will say so
+                    rows[name] = row = len(rows)
+                    keyframe = Keyframe(KeyframeRef(run, row, (row + 1) * SECOND), found[0])
+                    sightings.append(retriever.sight(retriever.locate(keyframe, found[1])))
+        return rows, sightings

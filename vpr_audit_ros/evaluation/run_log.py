@@ -9,8 +9,8 @@ from vpr_audit_ros.evaluation.kept_images import KeptImages
 from vpr_audit_ros.evaluation.match_files import Frames
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.registration import metric_pose
+from vpr_audit_ros.maps.store import KeyframeStore
 from vpr_audit_ros.odometry.uncertain import flaw_of
-from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.masks import read_mask
 from vpr_audit_ros.storage.cache import Cache
@@ -146,4 +146,4 @@ class RunLog:
 
     def _register(self, row: Row, query: Keyframe, reference: Keyframe) -> None:
         with contextlib.suppress(Blocked), blocking_on_faults():
-            row.pose = metric_pose(query, reference, self._mask)
+            row.pose = metric_pose(query, reference, self._mask, row.evidence)

@@ -10,8 +10,13 @@ Fate = tuple[Code, str]
 
 _FORWARDED = (Code.ACCEPTED, Code.CORROBORATED)
 _NEVER_IN_QUESTION = (Code.REJECTED, Code.HOPELESS, Code.QUERY_CLOSED, Code.DOUBTFUL, Code.MOVES_MAP)
-_USUAL_IN_NEW_PLACES = (Code.UNSUPPORTED, Code.UNCORROBORATED)
-LEAST_CANDIDATES, _MOST_FORWARDED, _LEAST_SHARE = 3, 0.1, 0.6
+_USUAL_IN_NEW_PLACES = (Code.UNSUPPORTED, Code.UNCORROBORATED, Code.AMBIGUOUS)
+LEAST_CANDIDATES = 3
+"""With fewer candidates that had a chance, no fault is blamed."""
+_MOST_FORWARDED = 0.1
+"""Nor if more than this share of them got through."""
+_LEAST_SHARE = 0.6
+"""The share of them that one fault must have blocked to be named."""
 _SLOW_JUDGE = "Use a quicker judge, or raise deadline and keyframe_interval"
 _LOOK_ALIKES = "That is as it should be if they are look-alikes. If the robot has really come back"
 _CURES = {
@@ -38,6 +43,10 @@ _CURES = {
 _NO_LIKENESS = (
     "No candidate looked enough like its query. Either no place was revisited, or the images differ too much: turn a "
     "depth camera's infrared projector off, and give a mask for whatever travels with the robot."
+)
+_ALL_AMBIGUOUS = (
+    "Nothing closed, as the map has several places that fit and the robot never came to where they differ. If those "
+    "are visits to one place that no closure has joined, drop all but one with `map prune --run`."
 )
 
 
@@ -70,4 +79,7 @@ def why_nothing_closed(fates: Sequence[Fate]) -> str:
     """For a whole run."""
     if fault := dominant_fault(fates):
         return f"Nearly nothing closed: {fault}"
+    codes = {code for code, _ in fates}
+    if Code.AMBIGUOUS in codes and not any(map(is_telling, codes)):
+        return _ALL_AMBIGUOUS
     return _NO_LIKENESS if fates and not any(is_telling(code) for code, _ in fates) else ""

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -17,16 +18,18 @@ from vpr_audit_ros.odometry.noise_scale import NoiseScale
 from vpr_audit_ros.odometry.place_graph import PlaceGraph
 from vpr_audit_ros.odometry.uncertain import UncertainPose, isotropic
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import SECOND, Closure, Code
+from vpr_audit_ros.types import SECOND, Closure, Code, KeyframeRef, OtherPlace
 
 log = logging.getLogger(__name__)
 
-_HARMLESS_RADIANS, _HARMLESS_METRES = math.radians(2), 0.1
+_HARMLESS_RADIANS = math.radians(2)
+_HARMLESS_METRES = 0.1
 _HARMLESS = isotropic(_HARMLESS_RADIANS**2, _HARMLESS_METRES**2)
 """A correction that is plausible under this and the closure's own noise does not move the map far."""
 _LEAST_INFORMATION = 0.5
-"""In nats."""
+"""In nats. A closure that tells the graph less is left out of it."""
 _PIN_METRES = 1.0
+"""So is a harmless one that comes less than this far after the last."""
 _VAGUEST = 2.5
 """In place sigmas. A cycle that is looser than this closes for any two closures."""
 
@@ -34,6 +37,7 @@ _VAGUEST = 2.5
 class Consistency:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._level = settings, settings.consistency_level
+        self._position_limit = float(chdtri(3, 1 - self._level))
         self.odometry = OdometryLog(settings, settings.map_path)
         self.graph = PlaceGraph(Drift(self.odometry.fixes, settings.trust_odom_covariance))
         self._noise_scale, self._disputes = NoiseScale(self._level), Disputes(self._level)
@@ -82,8 +86,7 @@ class Consistency:
             limit = self._noise_scale.tighten(limit, _position_variance(predicted, link))
         chi2 = link.chi2_at(predicted)
         if not link.metric and chi2 <= limit:  # a rotation that fits must not excuse a position that does not
-            anywhere = UncertainPose.of_closure(None, self._settings)
-            chi2, limit = predicted.chi2(anywhere), float(chdtri(3, 1 - self._level))
+            chi2, limit = self._position_chi2(predicted), self._position_limit
         if not chi2 <= limit:
             if may_dispute and self._wins_dispute(link):
                 return self.test(link)
@@ -91,6 +94,17 @@ class Consistency:
             raise Blocked(Code.CONTRADICTS_ODOMETRY, f"{why}; {self.dispute}" if may_dispute and self.dispute else why)
         far = link.chi2_at(UncertainPose(predicted.pose, _HARMLESS)) > link.limit(self._level)
         return f"it would move the map by {size}" if far else ""
+
+    def ruled_out(self, query: KeyframeRef, places: Iterable[OtherPlace]) -> list[OtherPlace]:
+        """The places at which odometry says that a query cannot be."""
+        here = self.odometry.locate_query(query)
+        fixes = ((place, self.odometry.locate(place.keyframe)) for place in places)
+        return [
+            place
+            for place, there in fixes
+            if here and there and self.graph.connected(there, here)
+            if self._position_chi2(self.graph.relative(there, here)) > self._position_limit
+        ]
 
     def agree(self, first: Link, second: Link, drift: Drift | None = None) -> bool | None:
         """Whether two closures and the odometry between their ends form a closed cycle. None if that is unknown."""
@@ -121,6 +135,10 @@ class Consistency:
             if is_repeat or predicted.information_in(link.measured) < _LEAST_INFORMATION:
                 return
         self.graph.add_closure(link.reference, link.query, link.measured)
+
+    def _position_chi2(self, predicted: UncertainPose) -> float:
+        """Against being at the place, facing any way."""
+        return predicted.chi2(UncertainPose.of_closure(None, self._settings))
 
     def _wins_dispute(self, link: Link) -> bool:
         lenient = replace(self.graph.drift, trusts_covariance=False)

@@ -4,11 +4,12 @@ import contextlib
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import replace
 
 from vpr_audit_ros.gate.admission import Admission
 from vpr_audit_ros.gate.blocking import Blocked, blocking_on_faults
 from vpr_audit_ros.gate.registration import metric_pose, with_bearing
-from vpr_audit_ros.gate.rule import Support, belief, can_vouch, log_odds_of_accept, support_of
+from vpr_audit_ros.gate.rule import UNWEIGHED, Odds, is_sure
 from vpr_audit_ros.odometry.uncertain import flaw_of
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.masks import read_mask
@@ -16,8 +17,10 @@ from vpr_audit_ros.types import (
     Candidate,
     Closure,
     Code,
+    Evidence,
     GateEvent,
     GateState,
+    Keyframe,
     KeyframeRef,
     OdometrySample,
     Outcome,
@@ -42,7 +45,6 @@ _REFUSED_BECAUSE = {
     Outcome.TIMEOUT: "the judge did not answer in time",
     Outcome.DROPPED: "the auditor dropped it",
 }
-_ANSWERS = (Outcome.ACCEPT, Outcome.REJECT, Outcome.SKIPPED)
 
 
 class Gate:
@@ -79,7 +81,9 @@ class Gate:
     def add_sighting(self, sighting: Sighting) -> None:
         self._last_active = self._clock()
         self._learn_track(sighting.keyframe)
-        self._unannounced += self._admission.add_sighting(sighting, may_expire=not self._pending)
+        self._unannounced += self._admission.add_sighting(sighting)
+        if not self._pending:  # a match that is still with the judge may yet be a held one's witness
+            self._unannounced += self._admission.expire(sighting.keyframe)
 
     def add_decision(self, verdict: Verdict) -> None:
         if verdict.candidate_id not in self._settled:
@@ -102,12 +106,12 @@ class Gate:
         # When candidates stop, so does capture time; a hold must end all the same.
         patience = self._settings.hold_time + (0 if self._hears_every_keyframe else self._settings.deadline)
         if not self._pending and self._clock() - self._last_active > patience:
-            events += self._admission.expire(self._admission.held)
+            events += self._admission.expire()
         return events
 
     def flush(self) -> list[GateEvent]:
         """At the end of the input: everything still open gets its final event."""
-        return self.step(wait=False) + self._admission.expire(self._admission.held)
+        return self.step(wait=False) + self._admission.expire()
 
     def close(self) -> None:
         if self.odometry is not None:
@@ -132,8 +136,11 @@ class Gate:
         if not candidate.query.image.data:  # its stamp may be anything, and must not move capture time
             return [] if candidate.id in self._settled else self._settle(candidate, verdict)
         self._learn_track(candidate.query.ref)
-        answered = candidate.rank <= 1 and verdict is not None and verdict.outcome in _ANSWERS
-        events = self._admission.advance(candidate.query.ref, answered)
+        events = self._admission.expire(candidate.query.ref)
+        if candidate.rank <= 1 and not self._hears_every_keyframe:  # then a first candidate is its keyframe's sighting
+            is_rejected = verdict is not None and verdict.outcome == Outcome.REJECT
+            evidence = None if is_rejected else _evidence_of(candidate, verdict)
+            events += self._admission.add_sighting(Sighting.of(candidate, evidence))
         return events if candidate.id in self._settled else events + self._settle(candidate, verdict)
 
     def _learn_track(self, keyframe: KeyframeRef) -> None:
@@ -180,17 +187,38 @@ class Gate:
             self._admission.require_open(query.ref)
         if verdict.outcome != Outcome.ACCEPT:
             raise Blocked(REFUSALS[verdict.outcome], _REFUSED_BECAUSE[verdict.outcome])
-        if query.ref == reference.ref:
+        if _are_one_keyframe(query, reference):
             raise Blocked(Code.BAD_CANDIDATE, "the query and the reference are one keyframe")
-        evidence = candidate.own_evidence or (verdict.evidence if candidate.is_measured_by(verdict.evidence) else None)
-        log_odds = log_odds_of_accept(evidence, verdict.independent, self._settings)
-        support = support_of(candidate, log_odds, self._settings)
-        if support == Support.NONE:
-            why = "the evidence for it is too weak" if evidence else "it came with no evidence"
-            raise Blocked(Code.UNSUPPORTED, f"the judge accepts it, but {why}")
-        pose = candidate.pose or (metric_pose(query, reference, self._mask) if self._settings.use_depth else None)
-        confidence = belief(log_odds) if self._settings.corroborate else verdict.confidence
-        closure = Closure(candidate.id, query.ref, reference.ref, confidence, pose)
-        if pose is None and self._settings.use_odom:
+        odds = self._odds(candidate, verdict) if self._settings.corroborate else UNWEIGHED
+        closure = Closure(candidate.id, query.ref, reference.ref, verdict.confidence, candidate.pose)
+        if closure.pose is None and self._settings.use_depth:
+            closure = replace(closure, pose=metric_pose(query, reference, self._mask, candidate.own_evidence))
+        if closure.pose is None and self._settings.use_odom:
             closure = with_bearing(closure, query, reference, self._mask, self._settings.place_sigma)
-        return self._admission.admit(closure, support == Support.DOUBTFUL, can_vouch(evidence, self._settings))
+        return self._admission.admit(closure, odds)
+
+    def _odds(self, candidate: Candidate, verdict: Verdict) -> Odds:
+        """Raises Blocked unless the pair is sure or may become so."""
+        settings, evidence = self._settings, _evidence_of(candidate, verdict)
+        if evidence is None:
+            raise Blocked(Code.UNSUPPORTED, "the judge accepts it, but it came with no evidence")
+        at_best = Odds.of(evidence.without(evidence.other_places), verdict.independent, settings)
+        if not at_best.can_close(candidate.on_route, settings):
+            raise Blocked(Code.UNSUPPORTED, "the judge accepts it, but the evidence for it is too weak")
+        if self.consistency and not is_sure(evidence.log_odds, settings):
+            evidence = evidence.without(self.consistency.ruled_out(candidate.query.ref, evidence.other_places))
+        odds = Odds.of(evidence, verdict.independent, settings)
+        if not odds.can_close(candidate.on_route, settings):
+            raise Blocked(Code.AMBIGUOUS, "the judge accepts it, but another place in the map fits too")
+        return odds
+
+
+def _evidence_of(candidate: Candidate, verdict: Verdict | None) -> Evidence | None:
+    """Its own, or else what the auditor measured."""
+    measured = verdict.evidence if verdict and candidate.is_measured_by(verdict.evidence) else None
+    return candidate.own_evidence or measured
+
+
+def _are_one_keyframe(a: Keyframe, b: Keyframe) -> bool:
+    """Two stamps of a match can lead to one keyframe, as when the camera is frozen."""
+    return (a.ref.run, a.ref.id) == (b.ref.run, b.ref.id) and (a.ref.stamp == b.ref.stamp or a.image == b.image)

@@ -1,6 +1,7 @@
 """The pose of a closure that was proposed without one."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -10,17 +11,28 @@ from vpr_audit_ros.geometry.cameras import flaw_of_camera
 from vpr_audit_ros.geometry.poses import between_bases
 from vpr_audit_ros.geometry.registration import register
 from vpr_audit_ros.geometry.two_views import bearing_of
-from vpr_audit_ros.types import Closure, Code, Keyframe, RelativePose
+from vpr_audit_ros.types import Closure, Code, Evidence, Keyframe, RelativePose
 
 _WIDEST = 2.4
 """The image's width in focal lengths, at a field of view of 100 degrees."""
 
 
-def metric_pose(query: Keyframe, reference: Keyframe, mask: np.ndarray) -> RelativePose:
+def metric_pose(
+    query: Keyframe, reference: Keyframe, mask: np.ndarray, evidence: Evidence | None = None
+) -> RelativePose:
+    """A pair that retrieval has failed to register is not tried again."""
+    found = (evidence and evidence.no_pose) or _registered(query, reference, mask.tobytes())
+    if isinstance(found, str):
+        raise Blocked(Code.REGISTRATION_FAILED, f"registration failed: {found}")
+    return found
+
+
+@lru_cache(maxsize=16)  # an evaluation needs the same poses as its gate
+def _registered(query: Keyframe, reference: Keyframe, mask: bytes) -> RelativePose | str:
     try:
-        found = register(query, reference, mask)
+        found = register(query, reference, np.frombuffer(mask, bool))
     except NoPose as why:
-        raise Blocked(Code.REGISTRATION_FAILED, f"registration failed: {why}") from None
+        return str(why)
     return between_bases(found.cameras, found.covariance, reference, query)
 
 

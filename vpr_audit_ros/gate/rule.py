@@ -1,51 +1,61 @@
-"""No closure goes out on a model's word alone.
+"""The gate's rule: a closure goes out when it is sure, and no closure goes out on a model's word alone.
 
-The odds of a pair are those of its evidence, times what an accept from a judge of known error rates is worth. The
-confidence that the judge states plays no part. Sure odds let a closure go. Better than even ones let it wait for a
-neighbour that is sure by its evidence alone. The rest are blocked.
+The odds of an accepted pair are those of its evidence, times what an accept from a judge of known error rates is worth.
+The confidence that the judge states plays no part.
 """
 
 import math
-from enum import Enum
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import Candidate, Evidence
+from vpr_audit_ros.types import Evidence
 
-LEAST_EVIDENCE = -6.0
-"""Log odds under which the images do not support a pair at all, however good the judge is said to be."""
+_LEAST_EVIDENCE = -6.0
+"""Under these log odds the images do not support a pair at all, however good the judge is said to be."""
+_HINDSIGHT = 0.15
+"""The share of a later keyframe's log odds that counts for a held pair. Neighbours share most of their errors."""
 _LEAST_FALSE_RATE = 1e-9
-
-
-class Support(Enum):
-    NONE = "none"
-    DOUBTFUL = "doubtful"
-    SURE = "sure"
-
-
-def log_odds_of_accept(evidence: Evidence | None, independent: bool, settings: Settings) -> float:
-    """A judge that read the evidence is no second witness, and adds nothing."""
-    if evidence is None or evidence.log_odds < LEAST_EVIDENCE:
-        return -math.inf
-    worth = settings.judge_true_rate / max(settings.judge_false_rate, _LEAST_FALSE_RATE) if independent else 1
-    return evidence.log_odds + math.log(worth)
-
-
-def support_of(candidate: Candidate, log_odds: float, settings: Settings) -> Support:
-    """Our own second chance is wrong far more often than a first, so it may not wait."""
-    if not settings.corroborate or is_sure(log_odds, settings):
-        return Support.SURE
-    may_wait = candidate.on_route and (candidate.rank <= 1 or settings.recognizer == "matches")
-    return Support.DOUBTFUL if log_odds > 0 and may_wait else Support.NONE
-
-
-def can_vouch(evidence: Evidence | None, settings: Settings) -> bool:
-    """A judge repeats its errors on neighbouring pairs, so a closure that needed its word vouches for none of them."""
-    return evidence is not None and is_sure(evidence.log_odds, settings)
-
-
-def is_sure(log_odds: float, settings: Settings) -> bool:
-    return belief(-log_odds) <= settings.false_acceptance
+"""Stands in for a judge_false_rate of 0."""
 
 
 def belief(log_odds: float) -> float:
     return (1 + math.tanh(log_odds / 2)) / 2
+
+
+def is_sure(log_odds: float, settings: Settings) -> bool:
+    """The only meaning of the word."""
+    return belief(-log_odds) <= settings.false_acceptance
+
+
+@dataclass(frozen=True)
+class Odds:
+    """Of an accepted pair, as logarithms."""
+
+    evidence: float
+    accept: float = 0.0
+    """What the judge's accept adds."""
+
+    @classmethod
+    def of(cls, evidence: Evidence, independent: bool, settings: Settings) -> "Odds":
+        """A judge that read the evidence is not `independent`, and adds nothing."""
+        worth = settings.judge_true_rate / max(settings.judge_false_rate, _LEAST_FALSE_RATE) if independent else 1
+        return cls(evidence.log_odds if evidence.log_odds >= _LEAST_EVIDENCE else -math.inf, math.log(worth))
+
+    @property
+    def total(self) -> float:
+        return self.evidence + self.accept
+
+    def can_close(self, on_route: bool, settings: Settings) -> bool:
+        """Whether the pair is sure, or is likely and has later keyframes to wait for."""
+        return is_sure(self.total, settings) or (on_route and self.total > 0)
+
+    def in_hindsight(self, later: Sequence[float]) -> "Odds":
+        """Given the log odds of the sure keyframes further along the same stretch. Each lends the pair part of them,
+        so a weak pair needs many, and it never becomes surer than the surest of them."""
+        raised = min(self.evidence + _HINDSIGHT * sum(later), max(later, default=-math.inf))
+        return replace(self, evidence=max(self.evidence, raised))
+
+
+UNWEIGHED = Odds(math.inf)
+"""For a closure that goes on the judge's word, as with `corroborate` off."""

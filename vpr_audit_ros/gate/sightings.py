@@ -1,22 +1,41 @@
-"""Whether the route bears out another recognizer's match, which may be the only one that it sends for a revisit."""
+"""Where the evidence alone has put each keyframe, and which of those sightings continue a closure's stretch."""
 
 import itertools
+from collections.abc import Iterator
 
 from cachetools import FIFOCache
 
-from vpr_audit_ros.gate.rule import is_sure
-from vpr_audit_ros.gate.stretches import QUERY_GAP, Ends, are_neighbours
-from vpr_audit_ros.settings import Settings
-from vpr_audit_ros.types import SECOND, Closure, KeyframeRef, Sighting
+from vpr_audit_ros.types import Closure, KeyframeRef, Sighting
+
+Ends = tuple[KeyframeRef, KeyframeRef]
+"""A query and its reference."""
 
 _KEPT = 8192
+MOST_MISSES = 2
+"""So many keyframes in a row that are not sighted on the stretch end it."""
+REFERENCE_GAP = 5
+"""The references of neighbouring queries are at most so many keyframes apart."""
+_TOP_PACE = 2
+"""Each query between two others lets the later one's reference lie so many keyframes further on."""
+
+
+def ends_of(closure: Closure) -> Ends:
+    """With the later keyframe as the query. A match may name them the other way round."""
+    query, reference = closure.query, closure.reference
+    return (reference, query) if query.run == reference.run and query.id < reference.id else (query, reference)
+
+
+def on_one_stretch(a: Ends, b: Ends) -> bool:
+    """Whether a robot that follows the mapped route could get from one pair to the other."""
+    (query_a, reference_a), (query_b, reference_b) = sorted((a, b), key=lambda ends: ends[0].id)
+    if query_a.run != query_b.run or reference_a.run != reference_b.run:
+        return False
+    between = max(query_b.id - query_a.id - 1, 0)
+    return -REFERENCE_GAP <= reference_b.id - reference_a.id <= REFERENCE_GAP + _TOP_PACE * between
 
 
 class Sightings:
-    """The keyframes beside a match's query stand in for the candidates that the built-in recognizer would have sent."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self) -> None:
         self._by_keyframe: FIFOCache[tuple[str, int], Sighting] = FIFOCache(_KEPT)
         self.latest: KeyframeRef | None = None
 
@@ -24,27 +43,12 @@ class Sightings:
         self.latest = sighting.keyframe
         self._by_keyframe[self.latest.run, self.latest.id] = sighting
 
-    def bear_out(self, closure: Closure, doubtful: bool) -> bool:
-        """A doubtful closure needs later keyframes, as the robot may just have left the route."""
-        ends = closure.query, closure.reference
-        if ends[0].run == ends[1].run and ends[0].id < ends[1].id:
-            ends = ends[1], ends[0]
-        return self._lead_to_a_sure_one(ends, 1) or (not doubtful and self._lead_to_a_sure_one(ends, -1))
-
-    def _lead_to_a_sure_one(self, ends: Ends, direction: int) -> bool:
-        query, missed = ends[0], 0
-        for number in itertools.count(query.id + direction, direction):
-            seen = self._by_keyframe.get((query.run, number))
-            if (
-                not seen
-                or missed >= QUERY_GAP
-                or abs(seen.keyframe.stamp - query.stamp) > self._settings.hold_time * SECOND
-            ):
-                break
-            if not (seen.place and seen.log_odds > 0 and are_neighbours(ends, (seen.keyframe, seen.place), missed)):
-                missed += 1
-            elif is_sure(seen.log_odds, self._settings):
-                return True
-            else:
-                ends, missed = (seen.keyframe, seen.place), 0
-        return False
+    def along(self, ends: Ends, direction: int) -> Iterator[Sighting]:
+        """The likely sightings that carry on from a pair without a break: later ones for 1, and earlier for -1."""
+        for number in itertools.count(ends[0].id + direction, direction):
+            if abs(number - ends[0].id) > MOST_MISSES:
+                return
+            seen = self._by_keyframe.get((ends[0].run, number))
+            if seen and seen.place and seen.log_odds > 0 and on_one_stretch(ends, (seen.keyframe, seen.place)):
+                ends = seen.keyframe, seen.place
+                yield seen

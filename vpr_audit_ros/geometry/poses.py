@@ -57,6 +57,13 @@ def between_bases(cameras: np.ndarray, covariance: np.ndarray, reference: Keyfra
     return RelativePose(pose, swap_halves(carry @ covariance @ carry.T))
 
 
+def reversed_pose(pose: RelativePose) -> RelativePose:
+    """The same measurement, with the query and the reference swapped."""
+    carry = gtsam.Pose3(pose.reference_T_query).AdjointMap()
+    covariance = swap_halves(carry @ swap_halves(pose.covariance) @ carry.T)
+    return RelativePose(np.linalg.inv(pose.reference_T_query), covariance)
+
+
 def distance_of(pose: np.ndarray) -> float:
     return math.hypot(pose[0, 3], pose[1, 3], pose[2, 3])
 

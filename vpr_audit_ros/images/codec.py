@@ -5,7 +5,7 @@ import io
 import re
 import struct
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import cv2
@@ -66,6 +66,18 @@ def pair_digest(query: Picture, reference: Picture) -> str:
 def decode(image: RawImage | Picture) -> np.ndarray:
     """The image as 8-bit RGB, or an ImageError that names the cause."""
     image = unpacked(image)
+    if isinstance(image, Picture) and "bayer" not in image.format and max(size_of(image)) <= KEYFRAME_SIDE:
+        return _decode_keyframe(image.data).copy()
+    return _decode(image)
+
+
+@lru_cache(maxsize=16)
+def _decode_keyframe(data: bytes) -> np.ndarray:
+    """The selector, the describer, registration and the auditor all look at each keyframe in turn."""
+    return _decode(Picture(data))
+
+
+def _decode(image: RawImage | Picture) -> np.ndarray:
     pixels = to_8_bits(_decode_picture(image) if isinstance(image, Picture) else decode_raw(image))
     return np.ascontiguousarray(pixels) if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
 

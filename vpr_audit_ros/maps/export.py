@@ -11,8 +11,8 @@ import numpy as np
 
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.geometry.poses import numbers_of, pose_to_numbers
+from vpr_audit_ros.maps.store import ChainPose, KeyframeStore
 from vpr_audit_ros.odometry.log import OdometryLog
-from vpr_audit_ros.retrieval.store import ChainPose, KeyframeStore
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.trajectory_files import tum_text
 from vpr_audit_ros.storage.output_files import (
@@ -63,7 +63,7 @@ def _write_keyframes(store: KeyframeStore, odometry: OdometryLog, out: Path) -> 
         writer.writerow(_KEYFRAME_COLUMNS)
         for row, ref, _, _ in store.entries():
             keyframe = store.keyframe(row)
-            frame, pose = _locate(keyframe, store.spot(row), odometry)
+            frame, pose = _locate(keyframe, store.chain_pose(row), odometry)
             if pose is not None:
                 trajectories[frame][ref] = pose
             cells = [as_text(ref.name), as_text(ref.run), ref.id, ref.stamp, *_write_images(keyframe, out), frame]
@@ -73,12 +73,12 @@ def _write_keyframes(store: KeyframeStore, odometry: OdometryLog, out: Path) -> 
             file.write(tum_text([ref.stamp for ref in poses], list(poses.values())))
 
 
-def _locate(keyframe: Keyframe, spot: ChainPose | None, odometry: OdometryLog) -> tuple[str, np.ndarray | None]:
+def _locate(keyframe: Keyframe, chained: ChainPose | None, odometry: OdometryLog) -> tuple[str, np.ndarray | None]:
     """The frame, and the base's pose in it."""
     if fix := odometry.locate(keyframe.ref):
         return f"odometry{fix.track}", fix.pose
-    if spot and keyframe.is_posable:
-        return f"depth{spot.origin}", spot.pose @ np.linalg.inv(np.asarray(keyframe.base_T_camera))
+    if chained and keyframe.is_posable:
+        return f"depth{chained.origin}", chained.pose @ np.linalg.inv(np.asarray(keyframe.base_T_camera))
     return "", None
 
 

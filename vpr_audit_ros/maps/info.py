@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from vpr_audit_ros.retrieval.store import KeyframeStore
+from vpr_audit_ros.maps.store import FORMAT, KeyframeStore
 from vpr_audit_ros.types import KeyframeRef
 
 
@@ -16,7 +16,7 @@ def describe_map(folder: Path) -> dict[str, Any]:
     for entry in entries:
         runs.setdefault(entry.ref.run, []).append(entry.ref)
     return {
-        "format": int(store.made_with.get("format version", 2)),
+        "format": int(store.made_with.get("format version", FORMAT)),
         "describer": store.made_with.get("describer", "none"),
         "bytes": size_of_map(folder),
         "keyframes": len(entries),

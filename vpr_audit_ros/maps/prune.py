@@ -1,4 +1,4 @@
-"""Dropping runs, or keyframes that show a place again, from a stored map."""
+"""Dropping runs, or keyframes that are copies of others, from a stored map."""
 
 import contextlib
 from collections.abc import Collection
@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vpr_audit_ros.errors import AuditError
-from vpr_audit_ros.models.matching import match_patches
+from vpr_audit_ros.maps.redundancy import find_copies
+from vpr_audit_ros.maps.store import KeyframeStore
 from vpr_audit_ros.odometry.log import OdometryLog
-from vpr_audit_ros.retrieval.likelihood import NEARLY_IDENTICAL
-from vpr_audit_ros.retrieval.retriever import Retriever
-from vpr_audit_ros.retrieval.store import Entry, KeyframeStore
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.storage.database import is_writable
 
@@ -38,56 +36,20 @@ def prune_map(
     with contextlib.closing(KeyframeStore(str(folder), None, read_only=True)) as store:  # a refusal changes nothing
         if unknown := set(runs) - {entry.ref.run for entry in store.entries()}:
             raise AuditError(f"the map has no run '{unknown.pop()}'; `map info` lists them")
-        by_looks = redundant and not has_odometry and "with patches" in store.made_with.get("describer", "")
-        needs_upgrade = by_looks and bool(store.rows_to_upgrade(with_patches=True))
-    with contextlib.ExitStack() as files:
-        store = Retriever(settings).store if needs_upgrade else KeyframeStore(str(folder), None, dry_run)
-        files.callback(store.close)
-        odometry = files.enter_context(contextlib.closing(OdometryLog(settings, str(folder) if has_odometry else "")))
+    with (
+        contextlib.closing(KeyframeStore(str(folder), None, dry_run)) as store,
+        contextlib.closing(OdometryLog(settings, str(folder) if has_odometry else "")) as odometry,
+    ):
         entries = store.entries()
         named = {entry.row for entry in entries if entry.ref.run in runs}
-        stand_ins, relied_on = _read_closures(store, entries, runs)
-        spared = set() if force else named & relied_on
-        dropped = named - spared
-        if redundant:
-            dropped |= _redundant(store, entries, stand_ins, dropped, by_looks) - spared
+        staying = {entry.ref.run for entry in entries} - set(runs)
+        spared = set() if force else named & {row for row, run in store.stand_ins() if run in staying}
+        others = [entry.row for entry in entries if entry.row not in named]
+        copies = find_copies(store, others, gone=named - spared) if redundant else {}
+        dropped = (named - spared) | copies.keys()
         if not dry_run:
             ended = set(runs) - {entry.ref.run for entry in entries if entry.row in spared}
-            store.remove(dropped, ended)
+            store.remove(dropped, copies, ended)
             odometry.fixes.forget_runs(ended)
             store.compact()
     return Pruned(len(dropped), len(entries) - len(dropped), len(spared))
-
-
-def _read_closures(
-    store: KeyframeStore, entries: list[Entry], runs: Collection[str]
-) -> tuple[dict[int, int], set[int]]:
-    """For each keyframe, the one that it closed on. And those that stand in for another run's dropped keyframes."""
-    rows = {(entry.ref.run, entry.ref.id): entry.row for entry in entries}
-    staying = {entry.ref.run for entry in entries} - set(runs)
-    stand_ins, relied_on = {}, set()
-    for closure in store.closures:
-        query, reference = (rows.get((end.run, end.id)) for end in (closure.query, closure.reference))
-        if reference is not None and query is not None:
-            stand_ins[query] = reference
-        elif reference is not None and closure.query.run in staying:
-            relied_on.add(reference)
-    return stand_ins, relied_on
-
-
-def _redundant(
-    store: KeyframeStore, entries: list[Entry], stand_ins: dict[int, int], dropped: set[int], by_looks: bool
-) -> set[int]:
-    """`by_looks` needs no closure. That is for maps with no odometry, where no gate could tell twins apart."""
-    kept: set[int] = set()
-    redundant = set()
-    for row, _, place, _ in (entry for entry in entries if entry.row not in dropped):
-        if stand_ins.get(row) in kept or (by_looks and place in kept and _look_the_same(store, row, place)):
-            redundant.add(row)
-        else:
-            kept.add(row)
-    return redundant
-
-
-def _look_the_same(store: KeyframeStore, row: int, other: int) -> bool:
-    return bool(match_patches(store.patches(row), [store.patches(other)]).sum() >= NEARLY_IDENTICAL)

@@ -153,7 +153,12 @@ def _evidence_messages(evidence: Evidence | None) -> list[msg.Evidence]:
     if evidence is None:
         return []
     patches = evidence.patches and {name: numbers.tolist() for name, numbers in vars(evidence.patches).items()}
-    return [msg.Evidence(**vars(evidence) | {"patches": [msg.PatchMatches(**patches)] if patches else []})]
+    places = [
+        msg.OtherPlace(**vars(each.keyframe) | {"stamp": time_message(each.keyframe.stamp), "doubt": each.doubt})
+        for each in evidence.other_places
+    ]
+    lists = {"patches": [msg.PatchMatches(**patches)] if patches else [], "other_places": places}
+    return [msg.Evidence(**vars(evidence) | lists)]
 
 
 def _common_fields(value: Verdict | Closure) -> dict[str, Any]:

@@ -85,7 +85,7 @@ class FixStore:
     ) -> None:
         """`worst_of` gives the WORST and TRAVELLED of a step, which format 1 did not keep."""
         file = Path(map_path, "odometry.sqlite") if map_path else None
-        self._db = open_database(file, _SCHEMA, {"format version": "2"}, {"format version": "1"}, read_only)
+        self._db = open_database(file, _SCHEMA, {"format version": "2"}, {"format version": ["1"]}, read_only)
         self._max_gap = max_gap
         self.latest: Fix | None = None
         self.source_pose = np.eye(4)

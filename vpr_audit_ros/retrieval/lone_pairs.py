@@ -7,12 +7,11 @@ from cachetools import LRUCache
 
 from vpr_audit_ros.images.codec import Picture, decode, pair_digest
 from vpr_audit_ros.models.dino import load_patch_model
-from vpr_audit_ros.models.matching import distinctness, partners_of
-from vpr_audit_ros.retrieval.likelihood import lone_log_odds
+from vpr_audit_ros.retrieval.evidence import Context, weigh
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.masks import read_mask
 from vpr_audit_ros.storage.cache import Cache
-from vpr_audit_ros.types import Evidence, PatchMatches
+from vpr_audit_ros.types import Evidence
 
 
 class LonePairs:
@@ -31,11 +30,7 @@ class LonePairs:
 
     def _measure(self, query: Picture, reference: Picture) -> Evidence:
         patches = self._extract(query)
-        partners = partners_of(patches, [self._extract(reference)])
-        coherent = (partners >= 0) & ~self._ignored
-        log_odds = float(lone_log_odds(coherent, distinctness(patches) / max(np.mean(~self._ignored), 0.5))[0])
-        matches = PatchMatches.of(partners[0], self._ignored)
-        return Evidence(pair_digest(query, reference), log_odds, int(coherent.sum()), patches=matches)
+        return weigh(Context.lone(patches, self._extract(reference), self._ignored), 0, pair_digest(query, reference))
 
     def _extract(self, image: Picture) -> np.ndarray:
         with self._lock:

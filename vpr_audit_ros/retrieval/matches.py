@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from vpr_audit_ros.images.codec import Picture
+from vpr_audit_ros.maps.store import KeyframeStore
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
-from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import SECOND, STAMP_ROUNDING, Candidate, Keyframe, KeyframeRef, Match
 
@@ -19,6 +19,19 @@ def with_id(match: Match) -> Match:
     return match if match.id else replace(match, id=f"match/{uuid.uuid4().hex}")  # a count would restart with the node
 
 
+def as_proposed(pair: Candidate, match: Match) -> Candidate:
+    """A weighed pair with a match's id, score, pose and stamps. A pose from depth holds only at the keyframes' own
+    stamps, so then those stay."""
+    is_registered = match.pose is None and pair.query.depth is not None and pair.reference.depth is not None
+
+    def stamped(keyframe: Keyframe, stamp: int) -> Keyframe:
+        keeps_its_own = is_registered or abs(keyframe.ref.stamp - stamp) <= STAMP_ROUNDING
+        return keyframe if keeps_its_own else replace(keyframe, ref=replace(keyframe.ref, stamp=stamp))
+
+    ends = stamped(pair.query, match.query_stamp), stamped(pair.reference, match.reference_stamp)
+    return Candidate(match.id, *ends, match.score, 1, pair.on_route, pair.evidence, match.pose or pair.pose)
+
+
 class Matches:
     """A match waits for its images. One that never comes is left empty, and the gate says so."""
 
@@ -27,7 +40,7 @@ class Matches:
         settings: Settings,
         store: KeyframeStore,
         selector: KeyframeSelector,
-        weigh: Callable[[Candidate, int, int], Candidate],
+        weigh: Callable[[int, int], Candidate],
     ) -> None:
         self._settings, self._store, self._selector, self._weigh = settings, store, selector, weigh
         self._waiting: list[tuple[Match, float]] = []
@@ -49,17 +62,15 @@ class Matches:
         self._rank = self._rank + 1 if match.query_stamp == self._last_query else 1
         self._last_query = match.query_stamp
         query_row, reference_row = self._find(match.query_stamp), self._find(match.reference_stamp)
-        query = self._keyframe(query_row, match.query_stamp, match)
-        reference = self._keyframe(reference_row, match.reference_stamp, match)
-        candidate = Candidate(with_id(match).id, query, reference, match.score, self._rank, True, pose=match.pose)
         if query_row is None or reference_row is None:
-            return candidate
-        return self._weigh(candidate, query_row, reference_row)
+            pair = Candidate("", self._keyframe(query_row), self._keyframe(reference_row))
+        else:
+            pair = self._weigh(query_row, reference_row)
+        return replace(as_proposed(pair, with_id(match)), rank=self._rank)
 
     def without_images(self, match: Match) -> Candidate:
         """For a match whose images cannot be had, which must get its event all the same."""
-        ends = (self._keyframe(None, stamp, match) for stamp in (match.query_stamp, match.reference_stamp))
-        return Candidate(with_id(match).id, next(ends), next(ends))
+        return as_proposed(Candidate("", self._keyframe(None), self._keyframe(None)), with_id(match))
 
     def _is_reached(self, match: Match) -> bool:
         """Until the camera has passed a stamp, a nearer image may still come. A reference may be of an earlier run."""
@@ -68,14 +79,9 @@ class Matches:
         now = self._selector.latest_stamp + STAMP_ROUNDING
         return match.query_stamp <= now and (match.reference_stamp <= now or self.knows(match.reference_stamp))
 
-    def _keyframe(self, row: int | None, stamp: int, match: Match) -> Keyframe:
-        """Under the match's own stamp, unless the gate will register the images: that pose holds at their stamps."""
-        if row is None:
-            return Keyframe(KeyframeRef(self._selector.run, _NO_ID, stamp), Picture(b""))
-        keyframe = self._store.keyframe(row)
-        if (self._settings.use_depth and not match.pose) or abs(keyframe.ref.stamp - stamp) <= STAMP_ROUNDING:
-            return keyframe
-        return replace(keyframe, ref=replace(keyframe.ref, stamp=stamp))
+    def _keyframe(self, row: int | None) -> Keyframe:
+        missing = Keyframe(KeyframeRef(self._selector.run, _NO_ID, -SECOND), Picture(b""))
+        return missing if row is None else self._store.keyframe(row)
 
     def _find(self, stamp: int) -> int | None:
         return self._store.find_stamp(stamp, round(self._settings.match_tolerance * SECOND), self._selector.run)

@@ -1,39 +1,57 @@
-"""The built-in place recognizer, which also weighs the pairs of any other."""
+"""The built-in place recognizer, which also weighs the pairs of any other.
+
+locate() puts a keyframe in context, weigh() gives any pair its evidence in that context, and propose() weighs the
+likeliest places. None of them joins two places or moves a keyframe: only hear_closure() does.
+"""
 
 import itertools
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from vpr_audit_ros.errors import AuditError, ImageError
+from vpr_audit_ros.gate.rule import is_sure
+from vpr_audit_ros.geometry.poses import reversed_pose
 from vpr_audit_ros.images.codec import pair_digest
-from vpr_audit_ros.models.matching import distinctness, partners_of
-from vpr_audit_ros.retrieval.depth_chain import Query, Surveyor
+from vpr_audit_ros.maps.findings import Findings
+from vpr_audit_ros.maps.store import ChainPose, KeyframeStore
+from vpr_audit_ros.models.matching import partners_of
+from vpr_audit_ros.retrieval.depth_chain import DepthChain, DepthQuery
 from vpr_audit_ros.retrieval.describers import Describer
-from vpr_audit_ros.retrieval.index import DescriptorIndex
-from vpr_audit_ros.retrieval.likelihood import Comparison, Standing, ceilings_beside_a_copy, stand_out
-from vpr_audit_ros.retrieval.proposed_pairs import route_log_odds
+from vpr_audit_ros.retrieval.evidence import Comparison, Context, weigh
+from vpr_audit_ros.retrieval.likelihood import Likelihood
 from vpr_audit_ros.retrieval.route import Route
-from vpr_audit_ros.retrieval.shortlist import LENGTH, NEIGHBOURS, Findings, Shortlist
-from vpr_audit_ros.retrieval.store import ChainPose, KeyframeStore
+from vpr_audit_ros.retrieval.search import Ranking, Search
+from vpr_audit_ros.retrieval.shortlist import Shortlist
 from vpr_audit_ros.retrieval.view import Stream, View
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.masks import read_mask
 from vpr_audit_ros.storage.cache import Cache
-from vpr_audit_ros.types import Candidate, Evidence, Features, Keyframe, KeyframeRef
+from vpr_audit_ros.types import Candidate, Closure, Features, Keyframe, KeyframeRef, Sighting
 
 log = logging.getLogger(__name__)
 
-Ranking = list[tuple[float, KeyframeRef]]
-_EXPECTED, _CONTRAST_SHARE = 8, 3
-"""The short list starts with the rows that the route expects. Then come three by contrast for each by descriptor."""
-_REVISIT = 2.6
-"""Log odds from which a keyframe is stored as a revisit, so that it is no rival of the first visit."""
-_KEYFRAMES_A_VIEW = 6
+_EXPECTED = 16
+"""Rows of the short list that go to where the route expects the robot. It may be following several twins."""
 _RUN_GAP = 100.0
 """New views assumed between the end of one run and the start of the next."""
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """A keyframe, and what the map and the route say of it."""
+
+    keyframe: Keyframe
+    features: Features
+    findings: Findings
+    chain_pose: ChainPose | None = None
+    row: int | None = None
+    """None if it stays out of the map."""
+    compared: Comparison | None = None
+    best_rows: tuple[int, ...] = ()
+    """One for each of its likeliest places."""
 
 
 class Retriever:
@@ -43,199 +61,158 @@ class Retriever:
         self._mask = read_mask(settings.mask)
         self.describer = Describer(settings, self._cache)
         self.store = KeyframeStore(settings.map_path, self.describer.name, settings.map_read_only)
-        self._surveyor = Surveyor(self.store, self._cache)
+        self._chain = DepthChain(self.store, self._cache)
         self._stream: Stream | None = None
         self._route = Route()
-        self.index, self._contrasts = DescriptorIndex(), DescriptorIndex()
-        self._findings = Findings(self._mask)
-        """Of the latest query."""
         self._upgrade_map()
-        for block in self.store.descriptors():
-            self.index.add(*block)
-        if settings.rerank:
-            for block in self.store.contrasts():
-                self._contrasts.add(*block)
-
-    def process(
-        self, keyframe: Keyframe, features: Features | None = None, nearest: np.ndarray | None = None
-    ) -> list[Candidate]:
-        """Propose earlier places for a keyframe, then add it to the map."""
-        features = features or self.describer.describe(keyframe.image)
-        nearest = self.nearest([features.descriptor])[0] if nearest is None else nearest
-        view = self._see(keyframe.ref, features)
-        candidates, place, spot = self._propose(keyframe, features, view, nearest)
-        self._store(keyframe, features, view, place)
-        if spot is not None:
-            self.store.put_spot(self.store.next_row - 1, spot)
-        if self._settings.recognizer == "matches" and features.patches is not None:
-            self.store.put_findings(self.store.next_row - 1, self._findings)
-        return candidates
+        self.search = Search(self.store, settings)
 
     def add(self, keyframe: Keyframe, features: Features) -> None:
-        self._store(keyframe, features, self._see(keyframe.ref, features), None)
+        """Put a keyframe into the map, and ask nothing about it."""
+        self._store(keyframe, features, self._see(keyframe.ref, features))
 
-    def remove(self, rows: list[int]) -> None:
-        if rows:
-            self.store.remove(rows)
-            self.index.remove(rows)
-            self._contrasts.remove(rows)
+    def locate(
+        self, keyframe: Keyframe, features: Features | None = None, nearest: np.ndarray | None = None, keep: bool = True
+    ) -> Query:
+        """Compare the next keyframe with the map, and move the route on. With `keep`, it then joins the map."""
+        features = features or self.describer.describe(keyframe.image)
+        nearest = self.search.nearest([features.descriptor])[0] if nearest is None else nearest
+        view = self._see(keyframe.ref, features)
+        if not (view.ordered and self._settings.follow_route):
+            self._route.forget()
+        query = Query(keyframe, features, Findings(view.ignored, view.body, view.position, view.ordered, view.is_cut))
+        if keyframe.depth and features.patches is not None:
+            query = replace(query, chain_pose=self._chain.extend(DepthQuery(keyframe, features.patches, view.body)))
+        shortlist = self.search.shortlist(keyframe.ref, view, self._route.expected_rows(_EXPECTED), nearest)
+        if shortlist.eligible.any():
+            query = self._follow_route(query, shortlist, view.progress)
+        if not keep:
+            return query
+        row = self._store(keyframe, features, view)
+        if query.compared:
+            fits = query.compared.shortlist.eligible & (query.compared.likelihood.log_ratio > 0)
+            self.store.places.note_fits(row, query.findings.rows[fits][np.argsort(-query.findings.odds[fits])].tolist())
+        if query.chain_pose:
+            self.store.put_chain_pose(row, query.chain_pose)
+        if self._settings.recognizer == "matches" and features.patches is not None:
+            self.store.put_findings(row, query.findings)
+        return replace(query, row=row)
 
-    def propose(self, query: Keyframe, features: Features, nearest: np.ndarray) -> list[Candidate]:
-        """Propose places for a query that stays out of the map."""
-        return self._propose(query, features, self._see(query.ref, features), nearest)[0]
+    def weigh(self, query: Query, row: int) -> Candidate:
+        """The pair of a query and any keyframe of the map, with its evidence, and with depth its pose."""
+        reference, patches = self.store.keyframe(row), query.features.patches
+        score = float(self._similarity(query, np.array([row]))[0])
+        pair = Candidate("", query.keyframe, reference, score, on_route=query.findings.on_route)
+        if patches is None:
+            return pair
+        context, entry = self._context(query, patches, row)
+        digest = pair_digest(query.keyframe.image, reference.image)
+        evidence = weigh(context, entry, digest)
+        if not query.keyframe.depth:
+            return replace(pair, evidence=evidence)
+        seen = DepthQuery(query.keyframe, patches, query.findings.body)
+        depth = self._chain.check(seen, query.chain_pose, row, evidence.against_a_new_place)
+        return replace(pair, evidence=weigh(context, entry, digest, depth), pose=depth.pose)
 
-    def measure(self, query_row: int, reference_row: int, has_gaps: bool = False) -> Evidence | None:
-        """For another recognizer's pair of stored keyframes, by what was found when the later one came."""
-        if not self._settings.rerank:
-            return None
+    def weigh_stored(self, query_row: int, reference_row: int) -> Candidate:
+        """The same for two keyframes of the map, by what was found when the later one came."""
         earlier, later = sorted((query_row, reference_row))
-        ends = {row: self.store.keyframe(row) for row in (earlier, later)}
-        findings = self.store.findings(later) or Findings(self._mask)
-        found = self._weigh(ends[later], self.store.patches(later), findings, earlier, later, has_gaps)
-        if query_row < reference_row and found.patches:
-            found = replace(found, patches=found.patches.swapped())
-        return replace(found, images_digest=pair_digest(ends[query_row].image, ends[reference_row].image))
+        patches = self.store.patches(later) if self._settings.rerank else None
+        features = Features(self.store.descriptors_of(np.array([later]))[0], patches)
+        findings = self.store.findings(later) or Findings(self._mask, self._mask)
+        pair = self.weigh(Query(self.store.keyframe(later), features, findings, self.store.chain_pose(later)), earlier)
+        self._note_proposal(later, [pair])
+        return pair if query_row == later else _reversed(pair)
 
-    def weigh_match(self, candidate: Candidate, query_row: int, reference_row: int) -> Candidate:
-        """With its evidence, and what its depth adds."""
-        candidate = replace(candidate, evidence=self.measure(query_row, reference_row))
-        if candidate.evidence is None or candidate.pose or not candidate.query.depth:
-            return candidate
-        query = Query(candidate.query, self.store.patches(query_row), self._mask, self.store.spot(query_row))
-        return self._surveyor.weigh(query, candidate, reference_row)[0]
+    def propose(self, query: Query) -> list[Candidate]:
+        """The likeliest places, the best first."""
+        ref, pairs = query.keyframe.ref, self._weigh_best(query, self._settings.max_candidates)
+        self._note_proposal(query.row, pairs)
+        return [replace(pair, id=f"{ref.run}/{ref.id}/{rank}", rank=rank) for rank, pair in enumerate(pairs, 1)]
 
-    def measure_latest(self, query: Keyframe, features: Features, reference_row: int) -> Evidence | None:
-        """The same for the query that was last given to propose()."""
-        if features.patches is None:
-            return None
-        found = self._weigh(query, features.patches, self._findings, reference_row, self.store.next_row)
-        return replace(found, images_digest=pair_digest(query.image, self.store.keyframe(reference_row).image))
+    def sight(self, query: Query) -> Sighting:
+        """In place of propose(), where another recognizer does that."""
+        pairs = self._weigh_best(query, 1)
+        return Sighting.of(pairs[0], pairs[0].evidence) if pairs else Sighting(query.keyframe.ref)
 
-    def nearest(self, descriptors: Sequence[np.ndarray]) -> np.ndarray:
-        """Enough rows for a full short list, whichever of them are recent."""
-        return self.index.search(
-            np.stack(descriptors), LENGTH + min(self._settings.recent_keyframes, self.store.next_row)
-        )
+    def ranking(self, query: Query, nearest: np.ndarray) -> Ranking:
+        return self.search.ranking(query.keyframe.ref, query.findings.position, query.features.descriptor, nearest)
 
-    def ranking(self, query: Keyframe, features: Features, nearest: np.ndarray, count: int) -> Ranking:
-        """The nearest keyframes that could be proposed, with the distances of their descriptors."""
-        rows = nearest[self._list(query.ref, nearest).eligible][:count]
-        found = zip(self.store.descriptors_of(rows), rows, strict=True)
-        return [(float(np.linalg.norm(each - features.descriptor)), self.store.ref(row)) for each, row in found]
+    def hear_closure(self, closure: Closure) -> list[int]:
+        """Change the map as a forwarded closure says. Gives the rows that are now known to be revisits."""
+        if revisits := self.store.add_closure(closure):
+            self._chain.anchor(closure)
+        return revisits
+
+    def drop(self, copies: Mapping[int, int]) -> None:
+        """The rows, each with its original."""
+        if copies:
+            self.store.remove(copies, copies)
+            self.search.remove(list(copies))
+
+    def _follow_route(self, query: Query, shortlist: Shortlist, progress: float) -> Query:
+        rows, patches = shortlist.rows, query.features.patches
+        compared = None if patches is None else self._compare(query, patches, shortlist)
+        likelihood = compared.likelihood if compared else Likelihood.of_descriptors(self._similarity(query, rows))
+        odds = self._route.update(shortlist, likelihood, progress)
+        # Where a lap's next keyframe was dropped as a copy, the route goes on along the first visit.
+        self._route.carry_on_from(np.where(self.store.dead_ends(rows), shortlist.places, rows))
+        best = itertools.islice(shortlist.best_places(odds, likelihood.ceiling), self._settings.max_candidates)
+        findings = replace(query.findings, rows=rows, odds=odds, lengths=self._route.lengths)
+        return replace(query, findings=findings, compared=compared, best_rows=tuple(int(rows[each]) for each in best))
+
+    def _weigh_best(self, query: Query, count: int) -> list[Candidate]:
+        """If the keyframe that the depth chain puts nearest is confirmed, no other place is worth a look."""
+        rows, pairs = list(query.best_rows[:count]), []
+        if query.chain_pose and query.compared:
+            listed = query.compared.shortlist
+            if (nearest := self._chain.nearest(query.chain_pose, listed.rows[listed.eligible])) is not None:
+                pair = self.weigh(query, nearest)
+                if pair.evidence and pair.evidence.aligned:
+                    rows, pairs = [nearest], [pair]
+        pairs = pairs or [self.weigh(query, row) for row in rows]
+        if query.row is not None and pairs and pairs[0].evidence and pairs[0].evidence.against_a_new_place > 0:
+            self.store.put_look(query.row, rows[0])
+        return pairs
+
+    def _note_proposal(self, row: int | None, pairs: list[Candidate]) -> None:
+        if row is not None and any(pair.evidence and is_sure(pair.evidence.log_odds, self._settings) for pair in pairs):
+            self.store.places.note_sure_proposal(row)
+
+    def _context(self, query: Query, patches: np.ndarray, row: int) -> tuple[Context, int]:
+        """And the row's entry in it. The route has no odds for a recent keyframe, so a pair with one is lone."""
+        findings, compared = query.findings.including(row), query.compared
+        entry = findings.rows.tolist().index(row)
+        if compared is None or entry == len(compared.counts):
+            shortlist = self.search.listing(query.keyframe.ref, findings.position, findings.rows)
+            if not (len(query.findings.rows) and shortlist.eligible[entry]):
+                return Context.lone(patches, self.store.patches(row), findings.body), 0
+            compared = self._compare(query, patches, shortlist)
+        return Context(compared, findings.odds, findings.lengths, self.store.refs(findings.rows)), entry
+
+    def _compare(self, query: Query, patches: np.ndarray, shortlist: Shortlist) -> Comparison:
+        partners = self._match(query.keyframe.image.digest, patches, shortlist.rows)
+        rivals = shortlist.rivals(self.store.descriptors_of(shortlist.rows))
+        return Comparison.of(patches, shortlist, partners, query.findings.ignored, rivals, query.findings.is_cut)
+
+    def _match(self, digest: str, patches: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        key = ("matches", self.describer.name, digest, self.store.digests(rows))
+        return self._cache(key, lambda: partners_of(patches, [self.store.patches(row) for row in rows]))
+
+    def _similarity(self, query: Query, rows: np.ndarray) -> np.ndarray:
+        return self.store.descriptors_of(rows) @ query.features.descriptor.astype(np.float32)
 
     def _see(self, ref: KeyframeRef, features: Features) -> View:
         if self._stream is None or self._stream.run != ref.run:
             self._stream = Stream(ref.run, self.store.last_position() + _RUN_GAP, self._mask)
             self._route.forget()
+            self.store.places.begin_run()
         return self._stream.see(features)
 
-    def _store(self, keyframe: Keyframe, features: Features, view: View, place: int | None) -> None:
-        rows = np.array([self.store.add(keyframe, features, view, place)])
-        self.index.add(features.descriptor[None], rows)
-        if features.patches is not None:
-            self._contrasts.add(view.contrast[None], rows)
-
-    def _propose(
-        self, query: Keyframe, features: Features, view: View, nearest: np.ndarray
-    ) -> tuple[list[Candidate], int | None, ChainPose | None]:
-        """The candidates, the place that the query seems to revisit, and where its depth puts it."""
-        surveyed = None
-        if query.depth and features.patches is not None:
-            surveyed = self._surveyor.follow(Query(query, features.patches, view.body))
-        if not (view.ordered and self._settings.follow_route):
-            self._route.forget()
-        shortlist = self._shortlist(query.ref, view, nearest)
-        self._findings = Findings(view.ignored)
-        if not shortlist.eligible.any():
-            return [], None, surveyed.spot if surveyed else None
-        similarity = self.store.descriptors_of(shortlist.rows) @ features.descriptor.astype(np.float32)
-        compared = None
-        if features.patches is not None:
-            compared = self._compare(query.image.digest, features.patches, shortlist, view.ignored)
-        standing = compared.standing if compared else _by_descriptor(similarity)
-        odds = self._route.update(shortlist.rows, shortlist.eligible, standing, view.progress)
-        self._findings = Findings(view.ignored, view.position, shortlist.rows, odds, self._route.lengths)
-        # Where a lap's next keyframe was dropped as a repeat, the route goes on along the first visit.
-        self._route.carry_on_from(np.where(self.store.dead_ends(shortlist.rows), shortlist.places, shortlist.rows))
-
-        ceilings = self._route.ceilings(standing, view.is_cut)
-        if compared:
-            ceilings = np.minimum(ceilings, ceilings_beside_a_copy(compared.counts, shortlist.eligible))
-        best = list(itertools.islice(shortlist.best_places(odds, ceilings), self._settings.max_candidates))
-        if surveyed and (closest := self._surveyor.nearest(surveyed, shortlist)) is not None:
-            best.append((closest, *shortlist.odds_of(closest, odds, ceilings)))
-
-        found: dict[int, Candidate] = {}
-        for entry, log_odds, elsewhere in best:
-            reference, evidence = self.store.keyframe(shortlist.rows[entry]), None
-            if compared:
-                evidence = compared.evidence(entry, log_odds, elsewhere, self._route.lengths[entry])
-                evidence = replace(evidence, images_digest=pair_digest(query.image, reference.image))
-            found.setdefault(
-                entry, Candidate("", query, reference, float(similarity[entry]), 0, view.ordered, evidence)
-            )
-        spot = None
-        if surveyed:
-            found, spot = self._surveyor.rerank(surveyed, found, shortlist, closest)
-
-        candidates = [
-            replace(candidate, id=f"{query.ref.run}/{query.ref.id}/{rank}", rank=rank)
-            for rank, candidate in enumerate(list(found.values())[: self._settings.max_candidates], 1)
-        ]
-        is_revisit = candidates[0].evidence is not None and candidates[0].evidence.log_odds >= _REVISIT
-        return candidates, int(shortlist.places[next(iter(found))]) if is_revisit else None, spot
-
-    def _weigh(
-        self, query: Keyframe, patches: np.ndarray, findings: Findings, row: int, end: int, has_gaps: bool = False
-    ) -> Evidence:
-        """The row and its neighbours before `end` join the query's short list."""
-        beside = self.store.existing(range(row - NEIGHBOURS, min(row + NEIGHBOURS + 1, end)))
-        rows = np.array(list(dict.fromkeys([*findings.rows.tolist(), row, *beside])), int)
-        entry, padding = rows.tolist().index(row), (0, len(rows) - len(findings.rows))
-        shortlist = self._list(query.ref, rows, findings.position)
-        is_lone = not (len(findings.rows) and shortlist.eligible[entry])  # the route has no odds for a recent keyframe
-        # What stayed put since the last keyframe is ignored, which would be all that a pair with that one shares.
-        ignored = self._mask if is_lone and row == end - 1 else findings.ignored
-        compared = self._compare(query.image.digest, patches, shortlist, ignored)
-        if is_lone:
-            return compared.lone_evidence(entry)
-        odds = np.pad(findings.odds, padding)
-        log_odds, elsewhere = route_log_odds(shortlist, entry, odds, compared.counts, has_gaps)
-        log_odds = min(log_odds, float(self._route.ceilings(compared.standing)[entry]))
-        length = np.pad(findings.lengths, padding, constant_values=1)[entry]
-        return compared.evidence(entry, log_odds, elsewhere, length)
-
-    def _compare(self, digest: str, patches: np.ndarray, shortlist: Shortlist, ignored: np.ndarray) -> Comparison:
-        partners = self._match(digest, patches, shortlist.rows)
-        coherent = (partners >= 0) & ~ignored
-        rivals = shortlist.rivals(self.store.descriptors_of(shortlist.rows))
-        standing = stand_out(coherent, distinctness(patches), rivals)
-        return Comparison(standing, partners, ignored, coherent.sum(1), rivals)
-
-    def _shortlist(self, query: KeyframeRef, view: View, nearest: np.ndarray) -> Shortlist:
-        rows = nearest
-        if self._settings.rerank:
-            by_contrast = self._contrasts.search(view.contrast[None], 3 * LENGTH + len(nearest))[0]
-            found = [self._list(query, each) for each in (by_contrast, nearest)]
-            lists = [each.rows[each.eligible] for each in found]
-            turns = np.concatenate([(1 + np.arange(len(lists[0]))) / _CONTRAST_SHARE, 1 + np.arange(len(lists[1]))])
-            rows = np.concatenate([np.concatenate(lists)[turns.argsort(kind="stable")], nearest])
-        expected = self.store.existing(self._route.expected_rows(_EXPECTED))
-        rows = np.array(list(dict.fromkeys([*expected, *rows.tolist()])), int)
-        return self._list(query, rows).narrowed(view.position)
-
-    def _list(self, query: KeyframeRef, rows: np.ndarray, position: float | None = None) -> Shortlist:
-        """A robot that creeps still sees what it saw many keyframes ago, so those count as recent too."""
-        count = self._settings.recent_keyframes
-        if position is None:
-            position = self._stream.position if self._stream else np.inf
-        first_recent = query.id - count, position - count / _KEYFRAMES_A_VIEW
-        places, positions, recent = self.store.survey(rows, query.run, *first_recent)
-        return Shortlist(rows, places, positions, ~recent)
-
-    def _match(self, digest: str, patches: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        key = ("matches", self.describer.name, digest, self.store.digests(rows))
-        return self._cache(key, lambda: partners_of(patches, [self.store.patches(row) for row in rows]))
+    def _store(self, keyframe: Keyframe, features: Features, view: View) -> int:
+        row = self.store.add(keyframe, features, view.position, view.contrast)
+        self.search.add(row, features, view)
+        return row
 
     def _upgrade_map(self) -> None:
         """A map of format 1 holds other features, or none. Each keyframe is done alone, so this can be interrupted."""
@@ -250,10 +227,17 @@ class Retriever:
                 raise AuditError(
                     f"keyframe {row} of the map in {self._settings.map_path} is damaged: {error}"
                 ) from None
-            self.store.upgrade(row, features, self._see(keyframe.ref, features))
+            view = self._see(keyframe.ref, features)
+            self.store.upgrade(row, features, view.position, view.contrast)
 
 
-def _by_descriptor(similarity: np.ndarray) -> Standing:
-    """Enough to rank places along the route. It is never given out as evidence."""
-    surplus = (similarity - np.median(similarity)) / (similarity.std() + 1e-6)
-    return Standing(surplus, surplus, np.full(len(surplus), -np.inf), np.ones(len(surplus), bool))
+def _reversed(pair: Candidate) -> Candidate:
+    """The other places are the later keyframe's, so odometry at the earlier one must not rule them out."""
+    evidence = pair.evidence and replace(
+        pair.evidence,
+        images_digest=pair_digest(pair.reference.image, pair.query.image),
+        patches=pair.evidence.patches and pair.evidence.patches.swapped(),
+        other_places=(),
+    )
+    pose = pair.pose and reversed_pose(pair.pose)
+    return replace(pair, query=pair.reference, reference=pair.query, evidence=evidence, pose=pose)

@@ -12,8 +12,10 @@ from vpr_audit_ros.types import Features
 
 _SAME_VIEW = 0.4
 """The share of matched patches under which a view is wholly new."""
-_MOVED, _UNMOVED = 0.5, 0.78
-"""After so much progress, a patch with this cosine to the last keyframe's travels with the robot, as a bonnet does."""
+_MOVED = 0.5
+"""With so much progress, the scene has changed in every patch that shows it."""
+_UNMOVED = 0.78
+"""A patch that then keeps this cosine to the last keyframe's travels with the robot, as a bonnet does."""
 _FOLLOWS = 0.85
 """The share of the older keyframes that the last one must beat in likeness. With less, the camera may have been cut."""
 _ORDERED = 0.68
@@ -38,6 +40,8 @@ class View:
 
 
 class Stream:
+    """The keyframes of one run, as they come."""
+
     def __init__(self, run: str, position: float, mask: np.ndarray) -> None:
         self.run, self._body = run, Body(mask)
         self.position, self._since_anchor = position, 0.0

@@ -19,7 +19,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.geometry.poses import StaticFrames
 from vpr_audit_ros.images.zstd_transport import ZSTD_MAGIC, zstd
-from vpr_audit_ros.sources.first_format import DEFINITIONS
+from vpr_audit_ros.sources.earlier_messages import DEFINITIONS
 from vpr_audit_ros.sources.from_ros import read_links
 
 _SUFFIXES = (".bag", ".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
@@ -42,7 +42,7 @@ def bag_files(path: Path) -> list[Path]:
 
 
 @cache
-def typestore(ros1: bool, first_format: bool = False) -> Any:
+def typestore(ros1: bool, release: str = "") -> Any:
     """Only types that we know are ever read, so a bag's own definitions, missing or unknown, do not matter."""
     store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
     for name in _OTHER_PACKAGES.keys() - store.types.keys():
@@ -50,16 +50,17 @@ def typestore(ros1: bool, first_format: bool = False) -> Any:
     if not ros1:
         package = Path(__file__).parents[1]
         for file in [*package.parent.glob("msg/*.msg"), *package.glob("definitions/*.msg")]:  # a checkout, or installed
-            text = DEFINITIONS[file.stem] if first_format and file.stem in DEFINITIONS else file.read_text()
+            text = DEFINITIONS.get(release, {}).get(file.stem) or file.read_text()
             store.register(get_types_from_msg(text, f"vpr_audit_ros/msg/{file.stem}"))
     return store
 
 
 def _deserialize_cdr(data: bytes, kind: str) -> Any:
-    try:
-        return typestore(False).deserialize_cdr(data, kind)
-    except Exception:  # the generated deserializers raise whatever bad bytes lead to
-        return typestore(False, first_format=True).deserialize_cdr(data, kind)
+    *newer, oldest = "", *DEFINITIONS
+    for release in newer:
+        with contextlib.suppress(Exception):  # the generated deserializers raise whatever bad bytes lead to
+            return typestore(False, release).deserialize_cdr(data, kind)
+    return typestore(False, oldest).deserialize_cdr(data, kind)
 
 
 class Bag:

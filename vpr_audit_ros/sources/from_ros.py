@@ -9,7 +9,7 @@ import numpy as np
 from vpr_audit_ros.geometry.cameras import as_seen, resized
 from vpr_audit_ros.geometry.poses import StaticFrames, pose_from_numbers, proposed_pose
 from vpr_audit_ros.images.codec import Picture, RawImage
-from vpr_audit_ros.sources.first_format import upgraded_evidence
+from vpr_audit_ros.sources.earlier_messages import upgraded_evidence
 from vpr_audit_ros.types import (
     PATCHES,
     SECOND,
@@ -20,6 +20,7 @@ from vpr_audit_ros.types import (
     KeyframeRef,
     Match,
     OdometrySample,
+    OtherPlace,
     PatchMatches,
     RelativePose,
 )
@@ -110,8 +111,14 @@ def read_evidence(message: Any) -> Evidence | None:
     found = next(iter(message.evidence), None)
     if found is None or hasattr(found, "unique"):
         return found and upgraded_evidence(found)
-    values = {field.name: getattr(found, field.name) for field in dataclasses.fields(Evidence)}
+    values = {
+        field.name: getattr(found, field.name) for field in dataclasses.fields(Evidence) if hasattr(found, field.name)
+    }
     values["patches"] = next(map(_read_patch_matches, found.patches), None)
+    values["other_places"] = tuple(
+        OtherPlace(KeyframeRef(each.run, int(each.id), read_stamp(each.stamp)), each.doubt)
+        for each in values.get("other_places", ())
+    )
     return Evidence(**values)
 
 

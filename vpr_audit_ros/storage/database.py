@@ -7,7 +7,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from vpr_audit_ros.errors import AuditError
@@ -41,14 +41,15 @@ def open_database(
     file: Path | None,
     schema: str,
     made_with: dict[str, str],
-    upgrades: dict[str, str] | None = None,
+    upgrades: Mapping[str, Collection[str]] | None = None,
     read_only: bool = False,
     left_in_place: Collection[str] = (),
+    migrate: Callable[[Database], None] = lambda _: None,
 ) -> Database:
     """Open or create a file that records what made it. With no file, a temporary one that no crash leaves behind.
 
-    `upgrades` holds the older values that the caller can bring up to date. A file that is read-only gives a temporary
-    copy, in which the large tables of `left_in_place` start empty.
+    `upgrades` holds the older values that the caller can bring up to date. `migrate` runs in the transaction that
+    records the new ones. A read-only file gives a temporary copy, in which the tables of `left_in_place` start empty.
     """
     try:
         if file is not None and not read_only and not is_writable(file.parent):
@@ -66,6 +67,9 @@ def open_database(
                 _copy_into(db, file, left_in_place)
             _check_maker(db, file, made_with, upgrades or {})
             db.executescript(schema)
+            with db:
+                migrate(db)
+                db.executemany("REPLACE INTO made_with VALUES (?, ?)", made_with.items())
             on_failure.pop_all()
     except (OSError, sqlite3.Error) as error:
         is_taken = isinstance(error, BlockingIOError) or "locked" in str(error)
@@ -103,14 +107,15 @@ def _settled(file: Path) -> Iterator[Path]:
         yield file
 
 
-def _check_maker(db: Database, file: Path | None, made_with: dict[str, str], upgrades: dict[str, str]) -> None:
+def _check_maker(
+    db: Database, file: Path | None, made_with: dict[str, str], upgrades: Mapping[str, Collection[str]]
+) -> None:
     with db:
         db.execute("CREATE TABLE IF NOT EXISTS made_with (name TEXT PRIMARY KEY, value TEXT)")
         db.found_with = stored = dict(db.execute("SELECT name, value FROM made_with"))
         for name, value in made_with.items():
-            if stored.get(name, value) not in (value, upgrades.get(name)):
+            if stored.get(name, value) not in (value, *upgrades.get(name, ())):
                 raise AuditError(
                     f"{file} was made with {name} '{stored[name]}', and this is '{value}'. It is unchanged: "
                     "open it with the settings and release that made it, or set map_path to a new folder."
                 )
-        db.executemany("REPLACE INTO made_with VALUES (?, ?)", made_with.items())

@@ -8,6 +8,9 @@ from vpr_audit_ros.retrieval.lone_pairs import LonePairs
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import PATCHES, Evidence, Outcome
 
+_AMBIGUOUS = 0.25
+"""The belief in other places from which the reasoning mentions them."""
+
 
 class GeometricJudge(Judge):
     costly = False
@@ -22,7 +25,8 @@ class GeometricJudge(Judge):
 
 
 def rule(evidence: Evidence) -> Ruling:
-    outcome = Outcome.ACCEPT if evidence.log_odds > 0 else Outcome.REJECT
+    """Which of two look-alikes in the map is meant is for the gate to say, as it may have odometry."""
+    outcome = Outcome.ACCEPT if evidence.against_a_new_place > 0 else Outcome.REJECT
     return Ruling(outcome, belief(evidence.log_odds), _explain(evidence))
 
 
@@ -30,14 +34,16 @@ def _explain(evidence: Evidence) -> str:
     matched, same = f"{evidence.coherent / PATCHES:.0%} of the view matches", evidence.log_odds > 0
     if evidence.rivals >= 2:
         matched += f", against {evidence.chance / PATCHES:.0%} for similar places in the map"
-    finding = "The same place" if belief(evidence.log_odds) >= 0.99 else "Probably the same place"
+    if evidence.against_a_new_place > 0 and evidence.elsewhere > _AMBIGUOUS:
+        return f"This place or a look-alike of it: {matched}, but another place in the map fits too."
+    finding = f"Likely the same place: {matched}"
     if same and evidence.aligned:
-        return f"{finding}: {matched}, and by their depth one pose lines up {evidence.aligned:.0%} of what both see."
+        return f"{finding}, and by their depth one pose lines up {evidence.aligned:.0%} of what both see."
     if same and evidence.keyframes > 1:
-        return f"{finding}: {matched}, and the last {evidence.keyframes} keyframes followed the mapped route here."
+        return f"{finding}, and the last {evidence.keyframes} keyframes followed the mapped route here."
     if same:
-        return f"{finding}: {matched}, which is more than chance or a single object explains."
-    if evidence.elsewhere > 0.25:
+        return f"{finding}, which is more than chance or a single object explains."
+    if evidence.elsewhere > _AMBIGUOUS:
         why = "but another place in the map fits at least as well"
     elif evidence.rivals < 2:
         why = "which a look-alike or a single object could explain, and there are no other places to compare"

@@ -34,8 +34,13 @@ FATES = {
     Code.UNSUPPORTED: Fate(
         "Accepted, but weak",
         _WEAK,
-        "No closure goes out on the judge's word alone. This one is not sure enough to go by itself. To wait for a "
-        "neighbour, it would have to be likely, and the query's first candidate in frames that follow a route.",
+        "No closure goes out on the judge's word alone. This one is not sure enough to go by itself. To wait for later "
+        "keyframes, it would have to be likely, in frames that follow a route.",
+    ),
+    Code.AMBIGUOUS: Fate(
+        "Another place fits too",
+        _WEAK,
+        "The images match, but the map has a look-alike of this place, and nothing has ruled that out yet.",
     ),
     Code.REGISTRATION_FAILED: Fate(
         "No pose fits", _NO_POSE, "With depth a closure needs a pose, and no one pose explains what both cameras see."
@@ -48,17 +53,15 @@ FATES = {
         "this is a look-alike of the place, or the odometry is wrong.",
     ),
     Code.GATE_ERROR: Fate("A check failed to run", _FAULT, "A check that cannot be made blocks."),
-    Code.DOUBTFUL: Fate("Still waiting: not sure", _WAITED, "The run ended while it waited for another to agree."),
-    Code.MOVES_MAP: Fate(
-        "Still waiting: moves the map", _WAITED, "The run ended while it waited for another to agree."
-    ),
+    Code.DOUBTFUL: Fate("Still waiting: not sure", _WAITED, "The run ended while it waited for later keyframes."),
+    Code.MOVES_MAP: Fate("Still waiting: moves the map", _WAITED, "The run ended while it waited for later keyframes."),
     Code.UNCORROBORATED: Fate(
         "Nothing confirmed it",
         _WAITED,
-        "It could not go out by itself, so it waited for a closure of a neighbouring frame to confirm it. None did.",
+        "It could not go out by itself, so it waited for later keyframes on its stretch to confirm it. None did.",
     ),
     Code.CORROBORATED: Fate(
-        "Forwarded, confirmed", _FORWARDED, "It needed another closure or the route to agree, and one did."
+        "Forwarded, confirmed", _FORWARDED, "It needed other keyframes on its stretch to confirm it, and they did."
     ),
     Code.ACCEPTED: Fate("Forwarded", _FORWARDED, "The judge accepted it, and it passed every check by itself."),
 }

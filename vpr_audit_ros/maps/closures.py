@@ -10,7 +10,7 @@ import numpy as np
 from vpr_audit_ros.geometry.poses import numbers_of, proposed_pose
 from vpr_audit_ros.types import Closure, KeyframeRef
 
-_SCHEMA = """
+CLOSURES_SCHEMA = """
 CREATE TABLE IF NOT EXISTS closures (
     query_run TEXT, query_id INTEGER, query_stamp INTEGER,
     reference_run TEXT, reference_id INTEGER, reference_stamp INTEGER,
@@ -21,7 +21,6 @@ CREATE TABLE IF NOT EXISTS closures (
 class ClosureTable:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        db.executescript(_SCHEMA)
 
     def __iter__(self) -> Iterator[Closure]:
         for *ends, name, confidence, blob in self._db.execute("SELECT * FROM closures ORDER BY rowid"):
@@ -29,12 +28,13 @@ class ClosureTable:
             query, reference = KeyframeRef(*ends[:3]), KeyframeRef(*ends[3:])
             yield Closure(name, query, reference, math.nan if confidence is None else confidence, pose)
 
-    def add(self, closure: Closure) -> None:
-        """A restarted node hears the earlier closures again."""
+    def add(self, closure: Closure) -> bool:
+        """Within the caller's transaction. False if its query has a closure already."""
         pose = closure.pose and np.append(numbers_of(closure.pose), closure.pose.covariance).astype("<f8").tobytes()
         values = *astuple(closure.query), *astuple(closure.reference), closure.candidate_id, closure.confidence, pose
-        with self._db:
-            self._db.execute("INSERT OR IGNORE INTO closures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+        return (
+            self._db.execute("INSERT OR IGNORE INTO closures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values).rowcount > 0
+        )
 
     def forget(self, runs: Iterable[str]) -> None:
         """Within the caller's transaction."""

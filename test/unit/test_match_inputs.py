@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import MOUNTAINS, ROOM, STREET, candidate, ref
+from helpers import MOUNTAINS, ROOM, STREET, candidate, ref, rgbd_keyframe
 from test_gate import Rig
 
 from vpr_audit_ros.demo.drive import planar_pose
@@ -14,13 +14,13 @@ from vpr_audit_ros.errors import AuditError
 from vpr_audit_ros.evaluation.match_files import Frames, read_matches
 from vpr_audit_ros.geometry.poses import numbers_of, proposed_pose
 from vpr_audit_ros.images.codec import encode_jpeg
+from vpr_audit_ros.maps.store import KeyframeStore
 from vpr_audit_ros.retrieval.backlog import Backlog
 from vpr_audit_ros.retrieval.keyframes import KeyframeSelector
 from vpr_audit_ros.retrieval.matches import Matches
-from vpr_audit_ros.retrieval.store import KeyframeStore
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.sources.base import MatchSchedule
-from vpr_audit_ros.types import SECOND, Code, Frame, Keyframe, Match, OdometrySample, Sighting
+from vpr_audit_ros.types import SECOND, Candidate, Code, Frame, Keyframe, Match, OdometrySample, Sighting
 
 MS = SECOND // 1000
 AHEAD = (0.5, 0, 0, 0, 0, 0, -1)
@@ -28,7 +28,7 @@ AHEAD = (0.5, 0, 0, 0, 0, 0, -1)
 
 def stream(**settings):
     store, selector = KeyframeStore(), KeyframeSelector(0.2, every_view=True)
-    matches = Matches(Settings(**settings), store, selector, lambda candidate, *_: candidate)
+    matches = Matches(Settings(**settings), store, selector, lambda *rows: Candidate("", *map(store.keyframe, rows)))
     return matches, store, lambda stamp, image: store.add(selector.select(Frame(stamp, image)))
 
 
@@ -57,8 +57,8 @@ def test_a_lidars_stamp_takes_the_nearest_image_within_the_tolerance(ms, image):
 
 @pytest.mark.parametrize(("pose", "ms"), [(None, 1000), (proposed_pose(AHEAD), 1050)])
 def test_a_candidate_has_the_stamps_at_which_its_pose_will_hold(pose, ms):
-    matches, _, show = stream(use_depth=True)
-    show(SECOND, STREET)
+    matches, store, _ = stream()
+    store.add(rgbd_keyframe(1, 20, 16, np.pi))
     assert matches.candidate(Match(1050 * MS, SECOND, pose=pose)).query.ref.stamp == ms * MS
 
 
@@ -111,7 +111,7 @@ def sight(rig, number, place, log_odds):
 def test_the_route_bears_out_a_lone_doubtful_match_whenever_that_comes(route, state, late):
     rig = Rig(recognizer="matches")
     rig.independent = False
-    match, seen = candidate("a", 50, 1, log_odds=1.0, on_route=True), [(0, 9.0), (1, 1.0), *route, *[(99, -9.0)] * 30]
+    match, seen = candidate("a", 50, 1, log_odds=3.5, on_route=True), [(0, 9.0), (1, 1.0), *route, *[(99, -9.0)] * 30]
     for number, (place, log_odds) in enumerate(seen, 49):
         sight(rig, number, place, log_odds)
         if number == (65 if late else 50):

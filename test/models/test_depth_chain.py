@@ -6,7 +6,7 @@ from helpers import CAMERA, pose_error, right_view, view
 
 from vpr_audit_ros import AuditError, LoopCloser
 from vpr_audit_ros.geometry.registration import Registration
-from vpr_audit_ros.retrieval.depth_chain import SURE, _raised
+from vpr_audit_ros.retrieval.depth_chain import agrees_with_chain
 
 MOUNTED = {"judge": "geometric", "camera_mounting": "0.3 0.1 1.1 -0.5 0.5 -0.5 0.5"}
 
@@ -36,8 +36,7 @@ def test_a_small_loop_in_which_all_views_overlap_closes_with_right_poses(second)
 def test_a_twin_that_the_chain_of_keyframes_puts_elsewhere_gains_nothing():
     perfect, four_metres_on = Registration(np.eye(4), np.eye(6), np.ones(336, bool), 1.0, 0.0), np.eye(4)
     four_metres_on[2, 3] = 4
-    assert _raised(-12, perfect, four_metres_on) == -12
-    assert _raised(-12, perfect, None) < 0 < SURE < _raised(-12, perfect, np.eye(4))
+    assert agrees_with_chain(perfect, np.eye(4)) and not agrees_with_chain(perfect, four_metres_on)
 
 
 def test_stereo_arguments_that_cannot_work_are_refused():
