@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>vpr_audit_ros</name>
-  <version>0.1.0</version>
+  <version>0.3.0</version>
   <description>A loop-closure gate: audits place-recognition matches before they reach the pose graph.</description>
   <maintainer email="maintainers@example.org">The vpr_audit_ros developers</maintainer>
   <license>Apache-2.0</license>

@@ -68,7 +68,7 @@ class Settings(BaseModel):
     deadline: float = setting(30.0, "Seconds from a candidate's arrival to its decision", gt=0, le=86400)
 
     # Gate
-    false_acceptance: float = setting(0.01, "The doubt up to which a closure goes out by itself", gt=0, lt=1)
+    false_acceptance: float = setting(0.01, "The most doubt with which a closure goes out", gt=0, lt=1)
     corroborate: bool = setting(True, "An accept needs the support of evidence; false forwards the judge's word alone")
     judge_true_rate: float = setting(0.85, "The share of true pairs that the judge accepts", gt=0, le=1)
     judge_false_rate: float = setting(

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from helpers import CAMERA, MOUNTAINS, MOUNTING, ROOM, STREET, STREET_AGAIN, drive, pose_error, view
+from helpers import CAMERA, MOUNTING, ROOM, STREET, STREET_AGAIN, drive, pose_error, view
 from PIL import Image
 
 from vpr_audit_ros import Code, LoopCloser, audit_pair
@@ -83,16 +83,16 @@ def test_a_drive_and_two_folders_agree_while_their_maps_are_the_same(tmp_path, c
 def lone_verdicts(query, reference, **settings):
     """As a match, as a candidate, and from the built-in recognizer with a map of one keyframe. And their closures."""
     verdicts, closures = [], []
-    for recognizer in ("matches", "candidates", "builtin"):
-        options = {"recognizer": recognizer, "recent_keyframes": 1 if recognizer == "builtin" else 30, **settings}
-        with LoopCloser(judge="geometric", on_verdict=verdicts.append, **options) as closer:
-            if recognizer == "candidates":
-                ends = (Keyframe(KeyframeRef("run", n, n), each) for n, each in ((1, query), (0, reference)))
-                closures += closer.audit([Candidate("lone", *ends)])
-                continue
-            closer.add(reference.data, 99 * SECOND), closer.add(MOUNTAINS.data, 100 * SECOND)
-            closures += closer.add(query.data, 101 * SECOND)
-            closures += closer.propose(101 * SECOND, 99 * SECOND) if recognizer == "matches" else []
+    open_closer = partial(LoopCloser, judge="geometric", on_verdict=verdicts.append, **settings)
+    with open_closer(recognizer="matches") as closer:
+        closer.add(reference.data), closer.add(query.data)
+        closures += closer.propose(2 * SECOND, SECOND)
+    ends = [Keyframe(KeyframeRef(run, 0, SECOND), image) for run, image in (("new", query), ("old", reference))]
+    with open_closer(recognizer="candidates") as closer:
+        closures += closer.audit([Candidate("lone", *ends)])
+    with open_closer() as closer:
+        closer.retrieval.add_stored(ends[1])
+        closures += closer.add(query.data)
     return verdicts, closures
 
 

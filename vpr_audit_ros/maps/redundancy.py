@@ -8,7 +8,7 @@ from vpr_audit_ros.maps.store import KeyframeStore
 from vpr_audit_ros.models.dino import LENGTH
 from vpr_audit_ros.models.matching import int8_products, match_patches
 
-_LEAST_MATCHED = 0.4
+_LEAST_MATCHED = 0.5
 """The share of a copy's patches that match the original's."""
 _MOST_NEW = 0.03
 """The share that may be unlike all of the original's. Another light or crop gives less, and a new object more."""

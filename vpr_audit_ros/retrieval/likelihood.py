@@ -20,7 +20,7 @@ _BREAK_EVEN = 1.45
 _LOG_RATIO_RANGE = -5.0, 9.0
 """The limits of what one frame says, so that a passing bus does not end a revisit."""
 _HUNDRED_TO_ONE = math.log(100)
-_NEEDED_ON_ROUTE = 1.8
+_NEEDED_ON_ROUTE = 2.0
 """Standard deviations above its rivals that a pair needs for odds of 100 to 1, however strong the route is."""
 _ON_ROUTE_SLOPE = 3.0
 """The log odds that it may gain or lose for each further one."""

@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 
 _EXPECTED = 16
 """Rows of the short list that go to where the route expects the robot. It may be following several twins."""
+_CLEAR_FIT = 3.0
+"""The log likelihood ratio from which a later closure may join a keyframe to a place that it fitted."""
 _RUN_GAP = 100.0
 """New views assumed between the end of one run and the start of the next."""
 
@@ -90,7 +92,7 @@ class Retriever:
             return query
         row = self._store(keyframe, features, view)
         if query.compared:
-            fits = query.compared.shortlist.eligible & (query.compared.likelihood.log_ratio > 0)
+            fits = query.compared.shortlist.eligible & (query.compared.likelihood.log_ratio > _CLEAR_FIT)
             self.store.places.note_fits(row, query.findings.rows[fits][np.argsort(-query.findings.odds[fits])].tolist())
         if query.chain_pose:
             self.store.put_chain_pose(row, query.chain_pose)
