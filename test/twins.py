@@ -12,7 +12,7 @@ from vpr_audit_ros.types import SECOND
 DAY = 86_400 * SECOND
 LAP = list(drive.lap(building(), None))
 EVENING = list(drive.lap(building(), np.random.default_rng(0)))
-FRAMES = {"day1": range(97), "twin_a": range(1, 52), "twin_b": range(37, 88), "elsewhere": range(74, 92)}
+FRAMES = {"day1": range(97), "twin_a": range(1, 52), "twin_b": range(37, 88), "elsewhere": range(74, 97)}
 """Of a lap. The identical corridors start at 0 and 36, and the two after them are alike too."""
 DEPTH = [f"--depth-topic={drive.INPUTS.depth_topic}"]
 COMMON = ["--judge=geometric", f"--topic={drive.INPUTS.topic}", f"--odom-topic={drive.INPUTS.odom_topic}"]

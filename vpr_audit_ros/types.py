@@ -179,10 +179,19 @@ class Evidence:
 
     def without(self, ruled_out: Collection[OtherPlace]) -> "Evidence":
         """As it would be if the map lacked some of its other places."""
-        doubt_left = max(1 - sum(place.doubt for place in ruled_out), sys.float_info.epsilon)
+        if not ruled_out:
+            return self
+        kept = [place for place in self.other_places if place not in ruled_out]
+        gone, left = (sum(place.doubt for place in places) for places in (ruled_out, kept))
+        doubt_left, elsewhere = max(1 - gone, sys.float_info.epsilon), left and self.elsewhere * left / (left + gone)
         gain = min(-math.log(doubt_left), self.headroom)
-        left = (replace(each, doubt=each.doubt / doubt_left) for each in self.other_places if each not in ruled_out)
-        return replace(self, log_odds=self.log_odds + gain, headroom=self.headroom - gain, other_places=tuple(left))
+        return replace(
+            self,
+            log_odds=self.log_odds + gain,
+            headroom=self.headroom - gain,
+            elsewhere=elsewhere and elsewhere / (elsewhere + 1 - self.elsewhere),
+            other_places=tuple(replace(place, doubt=place.doubt / doubt_left) for place in kept),
+        )
 
     @property
     def against_a_new_place(self) -> float:

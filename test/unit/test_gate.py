@@ -234,6 +234,14 @@ def test_a_look_alike_blocks_a_pair_unless_odometry_rules_it_out(twin, use_odom,
     assert [event.code for event in rig.events] == [code]
 
 
+@pytest.mark.parametrize("changes", [{}, {"judge_false_rate": 0}])
+@pytest.mark.parametrize(("elsewhere", "state"), [(0.0, "FORWARDED"), (0.045, "HELD")])
+def test_an_accept_counts_against_a_new_place_and_not_against_a_twin(changes, elsewhere, state):
+    pair = candidate("a", log_odds=3.0, on_route=True)
+    pair = dataclasses.replace(pair, evidence=dataclasses.replace(pair.evidence, elsewhere=elsewhere))
+    assert Rig(**changes).offer(pair) == [("a", state)]
+
+
 message = st.tuples(st.sampled_from(["candidate", "decision", "wait"]), st.integers(0, 7))
 plan = st.tuples(
     st.integers(50, 54), st.integers(1, 9), st.booleans(), st.sampled_from([*Outcome, *[Outcome.ACCEPT] * 4])

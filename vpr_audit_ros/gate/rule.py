@@ -8,6 +8,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from scipy.special import logit
+
 from vpr_audit_ros.settings import Settings
 from vpr_audit_ros.types import Evidence
 
@@ -35,16 +37,19 @@ class Odds:
     evidence: float
     accept: float = 0.0
     """What the judge's accept adds."""
+    against_twins: float = math.inf
+    """The odds against the map's other places alone. The judge would accept those too, so it adds nothing to these."""
 
     @classmethod
     def of(cls, evidence: Evidence, independent: bool, settings: Settings) -> "Odds":
         """A judge that read the evidence is not `independent`, and adds nothing."""
         worth = settings.judge_true_rate / max(settings.judge_false_rate, _LEAST_FALSE_RATE) if independent else 1
-        return cls(evidence.log_odds if evidence.log_odds >= _LEAST_EVIDENCE else -math.inf, math.log(worth))
+        log_odds = evidence.log_odds if evidence.log_odds >= _LEAST_EVIDENCE else -math.inf
+        return cls(log_odds, math.log(worth), -float(logit(evidence.elsewhere)))
 
     @property
     def total(self) -> float:
-        return self.evidence + self.accept
+        return max(self.evidence, min(self.against_twins, self.evidence + self.accept))
 
     def can_close(self, on_route: bool, settings: Settings) -> bool:
         """Whether the pair is sure, or is likely and has later keyframes to wait for."""
