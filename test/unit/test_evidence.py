@@ -238,3 +238,11 @@ def test_the_route_cannot_vouch_for_a_poor_match_beside_a_near_copy():
     follow(range(30, 50), STRONG, route)
     context = look(route, {50: 10.7, 51: 3.8, 49: 6.7})
     assert [weigh(context, row, "").log_odds > 0 for row in (50, 51, 49)] == [True, False, True]
+
+
+def test_a_route_that_runs_ahead_cannot_vouch_for_a_reference_far_from_the_best_match():
+    route = Route()
+    follow(range(30, 53), STRONG, route)
+    context = look(route, {50: 9.0, 53: 7.0})
+    assert context.odds[53] > context.odds[50]
+    assert weigh(context, 53, "").log_odds < 0 < weigh(context, 50, "").log_odds

@@ -105,10 +105,11 @@ def weigh(context: Context, entry: int, images_digest: str, depth: DepthCheck = 
 
 
 def _is_central(context: Context, entry: int) -> bool:
-    """The further a keyframe is from where the route puts the robot, the nearer it must come to the best match."""
+    """The further a keyframe is from the robot's place, the nearer it must come to the best match. That place is where
+    the route's odds peak, and also where the best match is, as the route can run ahead."""
     shortlist, counts = context.compared.shortlist, context.compared.counts
     place = shortlist.same_place[entry] & shortlist.eligible
-    peak, best = int(np.argmax(context.odds * place)), counts[place].max()
-    rows, views = (abs(each[peak] - each[entry]) for each in (shortlist.places, shortlist.positions))
-    share = np.clip(min(rows, _KEYFRAMES_A_VIEW * views) / NEIGHBOURS, *_SHARE_NEEDED)
+    centres, best = [np.argmax(context.odds * place), np.argmax(counts * place)], counts[place].max()
+    rows, views = (np.abs(each[centres] - each[entry]) for each in (shortlist.places, shortlist.positions))
+    share = np.clip(np.minimum(rows, _KEYFRAMES_A_VIEW * views).max() / NEIGHBOURS, *_SHARE_NEEDED)
     return counts[entry] >= max(_SHARE_NEEDED[0] * best, share * (best + _COUNT_NOISE) - _COUNT_NOISE)
